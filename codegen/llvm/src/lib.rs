@@ -1,0 +1,1 @@
+//! The LLVM back end of the kiln compiler.

@@ -1,0 +1,1 @@
+//! Schedules, weight packing and host programs of the kiln compiler.

@@ -1,0 +1,1 @@
+//! Binary ONNX for the kiln compiler.

@@ -1,0 +1,1 @@
+//! The graph IR and operators of the kiln compiler.

@@ -1,0 +1,15 @@
+//! The loop IR: typed SSA with structured loops, explicit vectors and masks.
+//!
+//! Kernels and the host program are both written in it, through [`Builder`]. It knows nothing of graphs or ONNX.
+
+mod builder;
+mod ir;
+mod module;
+mod types;
+mod val;
+
+pub use builder::Builder;
+pub use ir::{AtomicOp, BinaryOp, Block, Callee, CompareOp, Inst, Op, UnaryOp, ValueId};
+pub use module::{Data, Function, Linkage, Module};
+pub use types::{Scalar, Type};
+pub use val::{Operand, Val};

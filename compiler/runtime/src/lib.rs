@@ -1,0 +1,1 @@
+//! Loads and calls libraries that kiln compiled.

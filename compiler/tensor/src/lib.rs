@@ -1,0 +1,11 @@
+//! Element types, tensors and symbolic dims: the vocabulary that every layer of kiln shares.
+
+mod dim;
+mod dtype;
+mod shape;
+mod tensor;
+
+pub use dim::{Atom, Dim, Symbol, Term, Var};
+pub use dtype::{DType, Element};
+pub use shape::{Shape, TensorType};
+pub use tensor::{Tensor, TensorError};

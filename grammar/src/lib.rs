@@ -1,0 +1,1 @@
+//! Text parsers and printers of the kiln compiler.

@@ -1,0 +1,1 @@
+//! The pass manager and graph passes of the kiln compiler.
