@@ -1,1 +1,23 @@
-//! The graph IR and operators of the kiln compiler.
+//! The graph IR, at both of its levels: ONNX operators, and the few core operators that they expand into.
+
+mod attribute;
+mod fact;
+pub mod formula;
+mod graph;
+mod kernel;
+mod model;
+mod op;
+mod rewriter;
+mod routine;
+mod types;
+
+pub use attribute::Attribute;
+pub use fact::{Fact, Relation};
+pub use formula::{Array, Expr, Formula};
+pub use graph::{Graph, Node, NodeId, Origin, Port, Value, ValueInfo};
+pub use kernel::Kernel;
+pub use model::{Function, Model};
+pub use op::{OnnxOp, Op};
+pub use rewriter::Rewriter;
+pub use routine::Routine;
+pub use types::Type;

@@ -13,7 +13,10 @@ impl Dim {
         // Constants such as the i64::MAX that ends a slice would wrap in the difference.
         let huge = |dim: &Dim| dim.constant.unsigned_abs() > 1 << 61;
         ours.0 >= theirs.1
-            || ours.1 >= theirs.0 && !huge(self) && !huge(&other) && (self - other).prove_nonnegative(&mut { PROOF_STEPS })
+            || ours.1 >= theirs.0
+                && !huge(self)
+                && !huge(&other)
+                && (self - other).prove_nonnegative(&mut { PROOF_STEPS })
     }
 
     /// Whether this is provably at most `other`.
@@ -113,10 +116,9 @@ impl Atom {
             Atom::Min(a, b) => pairwise(a, b, i128::min),
             Atom::Max(a, b) => pairwise(a, b, i128::max),
             Atom::Div(a, b) => match (a.interval(), b.interval()) {
-                ((low, high), (least, most)) if least > 0 => hull(
-                    (low.div_euclid(least), high.div_euclid(least)),
-                    (low.div_euclid(most), high.div_euclid(most)),
-                ),
+                ((low, high), (least, most)) if least > 0 => {
+                    hull((low.div_euclid(least), high.div_euclid(least)), (low.div_euclid(most), high.div_euclid(most)))
+                }
                 (dividend, (0, _)) => hull(dividend, (0, 0)),
                 (dividend, _) => hull(dividend, multiply(dividend, (-1, -1))),
             },

@@ -1,0 +1,254 @@
+//! Graphs, their nodes and their values.
+
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use kiln_tensor::Tensor;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::{Array, Fact, Formula, Kernel, Op, Type};
+
+/// A node of a graph. Ids order as the nodes run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(NodeIndex);
+
+impl NodeId {
+    /// Its position in the graph, for side tables.
+    pub fn index(self) -> usize {
+        self.0.index()
+    }
+}
+
+/// A result of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub(crate) usize);
+
+impl Value {
+    /// Its position among the graph's values, for side tables.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// The name and type of a value.
+#[derive(Clone, Debug, Default)]
+pub struct ValueInfo {
+    /// Need not be unique; printers make it so. Empty for a result that an ONNX node omits.
+    pub name: Arc<str>,
+    /// Exact for the results of core operators, and only a hint for those of ONNX operators.
+    pub ty: Type,
+}
+
+impl ValueInfo {
+    /// A value's name and type.
+    pub fn new(name: impl Into<Arc<str>>, ty: impl Into<Type>) -> ValueInfo {
+        ValueInfo { name: name.into(), ty: ty.into() }
+    }
+}
+
+/// A node of the source model.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// Its name, or else that of its first result.
+    pub name: Arc<str>,
+    /// Its operator.
+    pub op_type: Arc<str>,
+    /// Its line, if the model is text.
+    pub line: Option<usize>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "node {:?} ({})", self.name, self.op_type)?;
+        self.line.map_or(Ok(()), |line| write!(f, " on line {line}"))
+    }
+}
+
+/// An operator applied to operands.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// Its name in the model, often empty.
+    pub name: Arc<str>,
+    /// What it does.
+    pub op: Op,
+    /// In order. Only ONNX operators omit any.
+    pub operands: Vec<Option<Value>>,
+    /// The values of this graph that its subgraphs read through [`Op::Capture`].
+    pub captures: Vec<Value>,
+    /// The source nodes it came from.
+    pub origins: Vec<Origin>,
+}
+
+impl Node {
+    /// A nameless node with no omitted operand.
+    pub fn new(op: Op, operands: impl IntoIterator<Item = Value>) -> Node {
+        let operands = operands.into_iter().map(Some).collect();
+        Node { name: "".into(), op, operands, captures: Vec::new(), origins: Vec::new() }
+    }
+
+    /// A kernel of one formula over the graph's values.
+    pub fn compute(formula: Formula) -> Node {
+        Node::fused(0, Vec::new(), formula)
+    }
+
+    /// A kernel that shares `rows` leading axes with `stages`, which stand in for the values they are paired with.
+    pub fn fused(rows: usize, stages: Vec<(Value, Formula)>, result: Formula) -> Node {
+        let (kernel, operands) = Kernel::over_values(rows, stages, result);
+        Node::new(Op::Kernel(kernel), operands)
+    }
+
+    /// The same node, remembering where it came from.
+    pub fn with_origins(self, origins: impl IntoIterator<Item = Origin>) -> Node {
+        Node { origins: origins.into_iter().unique().collect(), ..self }
+    }
+
+    /// Every value it reads: operands, then captures.
+    pub fn inputs(&self) -> impl Iterator<Item = Value> {
+        self.operands.iter().flatten().chain(&self.captures).copied()
+    }
+
+    /// The formula of a kernel of one stage, over the graph's values.
+    pub fn formula(&self) -> Option<Formula> {
+        let Op::Kernel(kernel) = &self.op else { return None };
+        let [formula] = kernel.stages() else { return None };
+        let operands: Vec<Value> = self.inputs().collect();
+        Some(formula.renumber_arrays(|slot| operands[slot].0))
+    }
+}
+
+/// An output of a graph.
+#[derive(Clone, Debug)]
+pub struct Port {
+    /// What it gives.
+    pub value: Value,
+    /// Its name, which outlasts any rewriting of the value, and the type that the model declares for it.
+    pub info: ValueInfo,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    node: Node,
+    results: std::ops::Range<usize>,
+}
+
+/// A dataflow graph. Nodes are only ever appended, after their operands, so it has no cycle and is always sorted;
+/// a [`Rewriter`](crate::Rewriter) makes every other change.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// Its name.
+    pub name: Arc<str>,
+    /// What it gives, in order.
+    pub outputs: Vec<Port>,
+    /// What it assumes of its symbols.
+    pub facts: IndexSet<Fact>,
+    /// An edge leads from a producer to each of its users.
+    dag: DiGraph<Entry, ()>,
+    values: Vec<(NodeId, ValueInfo)>,
+}
+
+impl Graph {
+    /// Appends a node with these results.
+    ///
+    /// # Panics
+    /// If it reads a value that is not in this graph.
+    pub fn add(&mut self, node: Node, results: impl IntoIterator<Item = ValueInfo>) -> Vec<Value> {
+        let producers: Vec<NodeId> = node.inputs().map(|value| self.producer(value)).sorted().dedup().collect();
+        let (id, first) = (NodeId(NodeIndex::new(self.len())), self.values.len());
+        self.values.extend(results.into_iter().map(|info| (id, info)));
+        self.dag.add_node(Entry { node, results: first..self.values.len() });
+        for producer in producers {
+            self.dag.add_edge(producer.0, id.0, ());
+        }
+        self.results(id).collect()
+    }
+
+    /// Appends a constant.
+    pub fn add_constant(&mut self, name: impl Into<Arc<str>>, tensor: Tensor) -> Value {
+        let info = ValueInfo::new(name, tensor.ty());
+        self.add(Node::new(Op::Constant(tensor), []), [info])[0]
+    }
+
+    /// The number of nodes.
+    pub fn len(&self) -> usize {
+        self.dag.node_count()
+    }
+
+    /// Whether there are no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The number of values.
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// Every node, each after those it reads.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
+        self.dag.node_indices().map(|index| (NodeId(index), &self.dag[index].node))
+    }
+
+    /// The inputs, in order.
+    pub fn inputs(&self) -> impl Iterator<Item = Value> {
+        self.nodes().filter(|(_, node)| matches!(node.op, Op::Input { .. })).flat_map(|(id, _)| self.results(id))
+    }
+
+    /// The results of a node, in order.
+    pub fn results(&self, node: NodeId) -> impl ExactSizeIterator<Item = Value> + Clone + use<> {
+        self.dag[node.0].results.clone().map(Value)
+    }
+
+    /// The node that defines a value.
+    pub fn producer(&self, value: Value) -> NodeId {
+        self.values[value.0].0
+    }
+
+    /// The distinct nodes that read a result of this one, latest first.
+    pub fn users(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.dag.neighbors(node.0).map(NodeId)
+    }
+
+    /// The tensor behind a value, if it is a constant.
+    pub fn constant(&self, value: Value) -> Option<&Tensor> {
+        if let Op::Constant(tensor) = &self[self.producer(value)].op { Some(tensor) } else { None }
+    }
+
+    /// A value as something that formulas can read, if it is a tensor of known rank.
+    pub fn array(&self, value: Value) -> Option<Array> {
+        Some(Array::new(value.0, self[value].ty.as_tensor()?.clone()))
+    }
+
+    /// The name and type of a value, to change.
+    pub fn info_mut(&mut self, value: Value) -> &mut ValueInfo {
+        &mut self.values[value.0].1
+    }
+
+    /// The graphs directly inside the nodes, to change.
+    pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.dag.node_weights_mut().flat_map(|entry| entry.node.op.subgraphs_mut())
+    }
+
+    /// A graph with this one's name and facts, but no nodes or outputs.
+    pub fn emptied(&self) -> Graph {
+        Graph { name: self.name.clone(), facts: self.facts.clone(), ..Graph::default() }
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.dag[node.0].node
+    }
+}
+
+impl Index<Value> for Graph {
+    type Output = ValueInfo;
+
+    fn index(&self, value: Value) -> &ValueInfo {
+        &self.values[value.0].1
+    }
+}

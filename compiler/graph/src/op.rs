@@ -1,0 +1,74 @@
+//! What a node does.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use kiln_tensor::{Symbol, Tensor};
+
+use crate::{Attribute, Graph, Kernel, Routine};
+
+/// An operator. All but [`Op::Onnx`] are core operators, which back ends understand.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// An input of the graph.
+    Input {
+        /// Its initializer, which stands in when the caller gives nothing.
+        default: Option<Tensor>,
+    },
+    /// In a subgraph, a value of the graph around it: this entry of the owning node's captures.
+    Capture(usize),
+    /// An initializer, or any other tensor known at compile time.
+    Constant(Tensor),
+    /// An ONNX operator as the model states it, known to kiln or not.
+    Onnx(Box<OnnxOp>),
+    /// A tensor defined element by element. Maps, views, reductions, gathers and contractions are all this.
+    Kernel(Kernel),
+    /// An irregular operator, written as loops.
+    Routine(Arc<Routine>),
+    /// Binds a symbol to its operand, a scalar `int64`, saturated to the symbol's range. It has no results.
+    Size(Symbol),
+}
+
+/// An ONNX operator with its attributes.
+#[derive(Clone, Debug, Default)]
+pub struct OnnxOp {
+    /// `""` for the default domain.
+    pub domain: String,
+    /// Such as `Conv`.
+    pub op_type: String,
+    /// Tells model-local functions of one name apart.
+    pub overload: String,
+    /// In the model's order.
+    pub attributes: IndexMap<String, Attribute>,
+}
+
+impl Op {
+    /// The name of the operator.
+    pub fn name(&self) -> &str {
+        match self {
+            Op::Input { .. } => "Input",
+            Op::Capture(_) => "Capture",
+            Op::Constant(_) => "Constant",
+            Op::Onnx(op) => &op.op_type,
+            Op::Kernel(_) => "Kernel",
+            Op::Routine(_) => "Routine",
+            Op::Size(_) => "Size",
+        }
+    }
+
+    /// The graphs inside it.
+    pub fn subgraphs(&self) -> Vec<&Graph> {
+        match self {
+            Op::Onnx(op) => op.attributes.values().flat_map(Attribute::graphs).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The graphs inside it, to change.
+    pub fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
+        match self {
+            Op::Onnx(op) => op.attributes.values_mut().flat_map(Attribute::graphs_mut).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
