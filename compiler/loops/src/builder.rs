@@ -165,7 +165,9 @@ impl Builder {
         match range.map(Val::as_int) {
             _ if range[0].id() == range[1].id() => return initial.to_vec(),
             [Some(start), Some(end), _] if start >= end => return initial.to_vec(),
-            [Some(start), Some(end), Some(step)] if start.saturating_add(step) >= end => return body(range[0], initial),
+            [Some(start), Some(end), Some(step)] if start.saturating_add(step) >= end => {
+                return body(range[0], initial);
+            }
             _ => {}
         }
         let carried = types(initial);

@@ -56,7 +56,7 @@ pub enum Op {
     /// `(condition, a, b)`, where the condition has one lane or as many as the result.
     Select,
     /// `(x)`: converts by value. Integers wrap; floats truncate to integers and saturate, with NaN giving 0;
-    /// anything but zero is true.
+    /// anything but zero is true. A pointer converts as a `U64`.
     Cast,
     /// `(x)`: the same bytes as another type of the same size, neither being `Bool`.
     Bitcast,
@@ -64,7 +64,8 @@ pub enum Op {
     Splat,
     /// `(a, b)`: the listed lanes of `a` followed by `b`, both of one type.
     Shuffle(Arc<[usize]>),
-    /// `(x)`: combines the lanes by `Add`, `Mul`, `Min`, `Max`, `And` or `Or`, halving the vector at each step.
+    /// `(x)`: combines the lanes by `Add`, `Mul`, `Min`, `Max`, `And` or `Or`, halving the vector at each step:
+    /// the first half is combined with the last, and a middle lane is kept for the next step.
     Reduce(BinaryOp),
     /// `(pointer, bytes: I64)`. The result may leave the allocation, as long as it is not accessed there.
     Offset,
@@ -91,7 +92,8 @@ pub enum Op {
     /// `(arguments..)`, after the function's address if the callee is indirect. There is at most one result.
     Call(Callee),
     /// `(start, end, step, initial..)`: runs the block on `(index, carried..)` while the `I64` index is below `end`.
-    /// The block yields the next carried values, and the last ones are the results. `step` is positive.
+    /// The block yields the next carried values, and the last ones are the results. `step` is positive,
+    /// and adding it to the index does not overflow.
     For(Box<Block>),
     /// `(initial..)`: runs the block on the carried values. It yields `(again, carried..)`.
     Loop(Box<Block>),
@@ -148,6 +150,9 @@ pub enum BinaryOp {
     Shl,
     /// Arithmetic on signed types. The count is taken modulo the width.
     Shr,
+    /// On floats only: `a * 2^b`, where `b` is a whole number up to 250 in magnitude (2000 for `F64`), or `a` is NaN.
+    /// A denormal result may be rounded twice.
+    Scale,
 }
 
 /// A comparison. With a NaN only `Ne` holds.
@@ -171,6 +176,13 @@ pub enum AtomicOp {
     Add,
     /// `(pointer, expected, value)`: gives whether it stored.
     CompareExchange,
+}
+
+impl Block {
+    /// Whether it ends by leaving the function.
+    pub fn returns(&self) -> bool {
+        self.insts.last().is_some_and(|inst| inst.op == Op::Return)
+    }
 }
 
 impl Op {

@@ -25,7 +25,7 @@ pub enum Linkage {
     Exported,
 }
 
-/// A function with the C calling convention and at most one result.
+/// A function with the C calling convention, scalar parameters and at most one scalar result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     /// Its symbol.

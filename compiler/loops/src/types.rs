@@ -64,6 +64,11 @@ impl Scalar {
         matches!(self, Scalar::F32 | Scalar::F64)
     }
 
+    /// Whether it is a signed or unsigned integer.
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && !matches!(self, Scalar::Bool | Scalar::Ptr)
+    }
+
     /// Whether it is a signed integer.
     pub fn is_signed(self) -> bool {
         matches!(self, Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64)

@@ -191,7 +191,11 @@ impl<'b> Val<'b> {
 
     /// The same bytes as lanes of another type.
     pub fn bitcast(self, to: Scalar) -> Val<'b> {
-        if to == self.scalar() { self } else { self.builder.pure(Op::Bitcast, &[self], to.x(self.ty().size() / to.size())) }
+        if to == self.scalar() {
+            self
+        } else {
+            self.builder.pure(Op::Bitcast, &[self], to.x(self.ty().size() / to.size()))
+        }
     }
 
     /// The listed lanes of this vector followed by `other`.
