@@ -5,6 +5,7 @@ mod fact;
 pub mod formula;
 mod graph;
 mod kernel;
+pub mod lower;
 mod model;
 mod op;
 mod rewriter;

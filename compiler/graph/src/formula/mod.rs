@@ -5,6 +5,7 @@
 
 mod array;
 mod check;
+mod contraction;
 mod display;
 mod expr;
 mod scalar;
@@ -16,6 +17,7 @@ use kiln_tensor::{Atom, DType, Dim, Shape, Symbol, TensorType, Var};
 
 pub use array::Array;
 pub use check::FormulaError;
+pub use contraction::Contraction;
 pub use expr::{Expr, IntoExpr, Kind, Literal};
 pub use scalar::{MapOp, ReduceOp};
 

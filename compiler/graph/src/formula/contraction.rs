@@ -1,0 +1,59 @@
+//! Recognises matrix products, of which convolutions are a kind.
+
+use itertools::Itertools;
+use kiln_tensor::Var;
+
+use super::{Expr, Formula, Kind, MapOp, ReduceOp};
+
+/// A formula seen as `epilogue(sum over depth of left[batch, rows, depth] * right[batch, depth, columns])`.
+///
+/// Axes of size 1 are in none of the lists.
+#[derive(Clone, Debug)]
+pub struct Contraction {
+    /// The sum, as it occurs in the formula.
+    pub sum: Expr,
+    /// The variables of the sum.
+    pub depth: Vec<Var>,
+    /// The factor that does not depend on the columns.
+    pub left: Expr,
+    /// The factor that does not depend on the rows.
+    pub right: Expr,
+    /// The axes that both factors depend on.
+    pub batch: Vec<Var>,
+    /// The axes that `right` does not depend on.
+    pub rows: Vec<Var>,
+    /// The axes that only `right` depends on. There is at least one.
+    pub columns: Vec<Var>,
+}
+
+impl Contraction {
+    /// Both ways to see a formula as a product, those with the factors as written first.
+    pub fn readings(formula: &Formula) -> Vec<Contraction> {
+        let parts = formula.body().parts();
+        let Ok(sum) = parts.iter().filter(|part| matches!(part.kind(), Kind::Reduce { .. })).exactly_one() else {
+            return Vec::new();
+        };
+        let Kind::Reduce { op: ReduceOp::Sum, vars: depth, body } = sum.kind() else { return Vec::new() };
+        let conditional =
+            |part: &Expr| matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.reduces();
+        let Some([a, b]) = body.as_map(MapOp::Mul).filter(|_| !parts.iter().any(conditional)) else {
+            return Vec::new();
+        };
+        let read = |(left, right): (&Expr, &Expr)| {
+            let axes = formula.axes().into_iter().filter(|axis| axis.extent != 1);
+            let (shared, rows): (Vec<Var>, Vec<Var>) = axes.partition(|axis| right.depends_on(axis));
+            let (batch, columns): (Vec<Var>, Vec<Var>) = shared.into_iter().partition(|axis| left.depends_on(axis));
+            let (sum, depth, left, right) = (sum.clone(), depth.clone(), left.clone(), right.clone());
+            (!columns.is_empty()).then_some(Contraction { sum, depth, left, right, batch, rows, columns })
+        };
+        [(a, b), (b, a)].into_iter().filter_map(read).collect()
+    }
+
+    /// The reading whose columns are the formula's last axes, so that they are contiguous in its result.
+    pub fn of(formula: &Formula) -> Option<Contraction> {
+        let is_trailing = |product: &Contraction| {
+            product.batch.iter().chain(&product.rows).all(|axis| axis.id < product.columns[0].id)
+        };
+        Contraction::readings(formula).into_iter().find(is_trailing)
+    }
+}

@@ -1,0 +1,75 @@
+//! Loads and stores: broadcast, contiguous, transposed or gathered, as the index allows.
+
+use itertools::{Itertools, izip};
+use kiln_loops::{Scalar, Val};
+use kiln_tensor::{DType, Dim};
+
+use super::element::{Batch, Point};
+use super::indices::Spread;
+use super::{Emitter, Indices, from_storage, to_storage};
+use crate::Expr;
+
+impl<'b> Emitter<'b> {
+    /// The address in the first lane. The constant is added last, where it folds into the access.
+    pub(super) fn address_in(&self, indices: &Indices<'b>, id: usize, dtype: DType, offset: &Dim) -> Val<'b> {
+        let (varying, constant) = indices.first_lane(offset);
+        let scalar = Scalar::storing(dtype);
+        self.arrays[&id].element(scalar, varying).element(scalar, constant)
+    }
+}
+
+impl<'b> Batch<'_, 'b> {
+    pub fn load(&self, load: &Expr) -> Vec<Val<'b>> {
+        let (id, offset) = load.as_flat_load().expect("a load");
+        let (dtype, scalar) = (load.dtype(), Scalar::storing(load.dtype()));
+        let at = |point: &Point<'b>| {
+            let address = || self.emitter.address_in(&point.indices, id, dtype, &offset);
+            match point.indices.spread(&offset) {
+                Spread::Uniform => address().load_masked(scalar, point.scalar_mask()),
+                Spread::Strided(stride) if stride == 1 => address().load_masked(scalar.x(point.lanes), point.mask()),
+                _ => self.emitter.arrays[&id].gather(scalar, point.indices.value(&offset), point.mask()),
+            }
+        };
+        let stored = self.load_transposed(id, dtype, &offset).unwrap_or_else(|| self.points.iter().map(at).collect());
+        stored.into_iter().map(|bits| from_storage(dtype, bits)).collect()
+    }
+
+    /// Reads a square block along its contiguous direction, where the points count through that direction.
+    fn load_transposed(&self, id: usize, dtype: DType, offset: &Dim) -> Option<Vec<Val<'b>>> {
+        let first = &self.points[0];
+        let Spread::Strided(stride) = first.indices.spread(offset) else { return None };
+        let square = self.points.len() == first.lanes && first.lanes.is_power_of_two() && first.guard.is_none();
+        if !square || stride == 1 || offset.stride(self.jammed.as_ref()?)? != 1 {
+            return None;
+        }
+        let line = |lane: usize| {
+            let address = self.emitter.address_in(&first.indices, id, dtype, &(offset + &stride * lane));
+            address.load_masked(Scalar::storing(dtype).x(first.lanes), first.active.map(|active| active.gt(lane)))
+        };
+        Some(transpose((0..first.lanes).map(line).collect()))
+    }
+
+    pub fn assign(&mut self, target: &Expr, value: &Expr) {
+        let (id, offset) = target.as_flat_load().expect("the target is a load");
+        for (value, point) in izip!(self.value(value), &self.points) {
+            let bits = to_storage(target.dtype(), value);
+            let address = || self.emitter.address_in(&point.indices, id, target.dtype(), &offset);
+            match point.indices.spread(&offset) {
+                Spread::Uniform => address().store(bits),
+                Spread::Strided(stride) if stride == 1 => address().store_masked(bits.splat(point.lanes), point.mask()),
+                _ => self.emitter.arrays[&id].scatter(point.indices.value(&offset), bits, point.mask()),
+            }
+        }
+    }
+}
+
+/// Each round interleaves the first half of the vectors with the second; log2(n) rounds transpose n of them.
+fn transpose(mut lines: Vec<Val>) -> Vec<Val> {
+    let (size, half) = (lines.len(), lines.len() / 2);
+    let interleaved = |from: usize| (from..from + half).flat_map(move |lane| [lane, lane + size]);
+    for _ in 0..size.ilog2() {
+        let pairs = izip!(&lines[..half], &lines[half..]);
+        lines = pairs.flat_map(|(a, &b)| [0, half].map(|from| a.shuffle(b, interleaved(from)))).collect_vec();
+    }
+    lines
+}

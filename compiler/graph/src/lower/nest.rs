@@ -1,0 +1,96 @@
+//! The shape of the loops around an assignment.
+
+use kiln_tensor::{Dim, Var};
+
+use super::Assignment;
+use crate::Expr;
+use crate::formula::Kind;
+
+/// Enough independent sums to keep two pipes of latency four busy.
+const CHAINS: usize = 8;
+
+/// How the loops of an [`Assignment`] are vectorised and unrolled.
+#[derive(Clone, Debug)]
+pub struct Nest {
+    /// The lanes of a vector.
+    pub lanes: usize,
+    /// The variable that runs across lanes. Without one, each reduction runs its own across them.
+    pub vector: Option<Var>,
+    /// A variable of which this many values are computed together, sharing loads and hiding latency.
+    pub jam: Option<(Var, usize)>,
+}
+
+impl Nest {
+    /// Vectors along the direction in which most memory is contiguous, and no unrolling.
+    pub fn plain(assignment: &Assignment, lanes: usize) -> Nest {
+        let vector = assignment.vars.last().filter(|var| !reduces_better_across_lanes(&assignment.value, var, lanes));
+        Nest { lanes, vector: vector.cloned(), jam: None }
+    }
+
+    /// [`Nest::plain`], unrolled where a processor with `registers` vector registers gains by it.
+    pub fn unrolled(assignment: &Assignment, lanes: usize, registers: usize) -> Nest {
+        let plain = Nest::plain(assignment, lanes);
+        let mut outer = assignment.vars.iter().rev().filter(|&var| Some(var) != plain.vector.as_ref());
+        let jam = match (&plain.vector, assignment.value.reduces()) {
+            (Some(vector), true) => {
+                let var = outer.next().filter(|var| var.extent.estimate() >= 4).unwrap_or(vector);
+                let steps = if var == vector { var.extent.div_floor(lanes) } else { var.extent.clone() };
+                Some((var, factor_of(&steps, CHAINS.min(registers / 2 - 1))))
+            }
+            (None, true) => outer.next().map(|var| (var, factor_of(&var.extent, CHAINS / 2))),
+            (Some(vector), false) => {
+                outer.find(|var| is_transposed(&assignment.value, vector, var, lanes)).map(|var| (var, lanes))
+            }
+            (None, false) => None,
+        };
+        Nest { jam: jam.map(|(var, factor)| (var.clone(), factor)), ..plain }
+    }
+
+    /// How many copies of the body one iteration over `var` holds.
+    pub fn copies(&self, var: &Var) -> usize {
+        self.jam.as_ref().filter(|(jammed, _)| jammed == var).map_or(1, |&(_, factor)| factor)
+    }
+
+    /// How many values of `var` one copy of the body covers.
+    pub fn width(&self, var: &Var) -> usize {
+        if self.vector.as_ref() == Some(var) { self.lanes } else { 1 }
+    }
+}
+
+/// The unroll factor up to `most` that takes the fewest steps, counting those of the remainder.
+fn factor_of(extent: &Dim, most: usize) -> usize {
+    let steps = |extent: usize, factor: usize| extent / factor + extent % factor;
+    extent.as_usize().and_then(|extent| (1..=most).min_by_key(|&factor| steps(extent, factor))).unwrap_or(most)
+}
+
+fn offsets(expr: &Expr) -> Vec<Dim> {
+    expr.parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect()
+}
+
+/// The cost for each element of evaluating `expr` with `var` across lanes, where a gather costs one for each lane.
+pub(super) fn vector_cost(expr: &Expr, var: &Var, lanes: usize) -> usize {
+    let contiguous = |offset: &Dim| offset.stride(var).is_some_and(|stride| stride == 0 || stride == 1);
+    let loads: usize = offsets(expr).iter().map(|offset| if contiguous(offset) { 1 } else { lanes }).sum();
+    (loads + 1) * lanes / var.extent.estimate().clamp(1, lanes as i64) as usize
+}
+
+fn reduces_better_across_lanes(value: &Expr, axis: &Var, lanes: usize) -> bool {
+    value.parts().iter().any(|part| {
+        let Kind::Reduce { vars, body, .. } = part.kind() else { return false };
+        let length: i64 = vars.iter().map(|var| &var.extent).product::<Dim>().estimate().max(1);
+        // Combining the lanes at the end takes a few steps for each result.
+        let combining = (4 * lanes as i64 / length) as usize;
+        vars.iter().any(|var| vector_cost(body, var, lanes) + combining < vector_cost(body, axis, lanes))
+    })
+}
+
+/// Whether a load is contiguous along `other` but not along `vector`, so that square blocks can be transposed.
+fn is_transposed(value: &Expr, vector: &Var, other: &Var, lanes: usize) -> bool {
+    const LARGEST_BODY: usize = 12;
+    let crosswise = |offset: &Dim| {
+        offset.stride(other) == Some(Dim::ONE) && offset.stride(vector).is_some_and(|stride| stride != 0 && stride != 1)
+    };
+    other.extent.estimate() >= lanes as i64
+        && value.parts().len() <= LARGEST_BODY
+        && offsets(value).iter().any(crosswise)
+}
