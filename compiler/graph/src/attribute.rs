@@ -1,6 +1,6 @@
 //! The attributes of ONNX nodes.
 
-use kiln_tensor::Tensor;
+use kiln_tensor::{Tensor, TensorType};
 
 use crate::{Graph, Type};
 
@@ -24,6 +24,23 @@ pub enum Attribute {
     Reference {
         name: String,
         kind: i32,
+    },
+    /// A value that the model's text left out. It is equal to no other, and nothing can be computed from it.
+    /// An omitted weight is a `Constant` node with this as its `value`.
+    Omitted(Placeholder),
+}
+
+/// What is known of an omitted value.
+#[derive(Clone, Debug)]
+pub enum Placeholder {
+    /// A tensor of this type.
+    Tensor(TensorType),
+    /// Anything else.
+    Other {
+        /// Its `AttributeProto.AttributeType`.
+        kind: i32,
+        /// The number of its items or bytes.
+        count: usize,
     },
 }
 

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use kiln_tensor::Tensor;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Array, Fact, Formula, Kernel, Op, Type};
+use crate::{Array, Details, Fact, Formula, Kernel, Op, Type};
 
 /// A node of a graph. Ids order as the nodes run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,12 +40,14 @@ pub struct ValueInfo {
     pub name: Arc<str>,
     /// Exact for the results of core operators, and only a hint for those of ONNX operators.
     pub ty: Type,
+    /// What else the model says of it.
+    pub details: Details,
 }
 
 impl ValueInfo {
     /// A value's name and type.
     pub fn new(name: impl Into<Arc<str>>, ty: impl Into<Type>) -> ValueInfo {
-        ValueInfo { name: name.into(), ty: ty.into() }
+        ValueInfo { name: name.into(), ty: ty.into(), details: Details::default() }
     }
 }
 
@@ -80,13 +82,15 @@ pub struct Node {
     pub captures: Vec<Value>,
     /// The source nodes it came from.
     pub origins: Vec<Origin>,
+    /// What else the model says of it.
+    pub details: Details,
 }
 
 impl Node {
     /// A nameless node with no omitted operand.
     pub fn new(op: Op, operands: impl IntoIterator<Item = Value>) -> Node {
         let operands = operands.into_iter().map(Some).collect();
-        Node { name: "".into(), op, operands, captures: Vec::new(), origins: Vec::new() }
+        Node { name: "".into(), op, operands, captures: Vec::new(), origins: Vec::new(), details: Details::default() }
     }
 
     /// A kernel of one formula over the graph's values.
@@ -144,6 +148,8 @@ pub struct Graph {
     pub outputs: Vec<Port>,
     /// What it assumes of its symbols.
     pub facts: IndexSet<Fact>,
+    /// What else the model says of it.
+    pub details: Details,
     /// An edge leads from a producer to each of its users.
     dag: DiGraph<Entry, ()>,
     values: Vec<(NodeId, ValueInfo)>,
@@ -231,9 +237,9 @@ impl Graph {
         self.dag.node_weights_mut().flat_map(|entry| entry.node.op.subgraphs_mut())
     }
 
-    /// A graph with this one's name and facts, but no nodes or outputs.
+    /// A graph with this one's name, facts and details, but no nodes or outputs.
     pub fn emptied(&self) -> Graph {
-        Graph { name: self.name.clone(), facts: self.facts.clone(), ..Graph::default() }
+        Graph { name: self.name.clone(), facts: self.facts.clone(), details: self.details.clone(), ..Graph::default() }
     }
 }
 

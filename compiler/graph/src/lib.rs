@@ -1,6 +1,7 @@
 //! The graph IR, at both of its levels: ONNX operators, and the few core operators that they expand into.
 
 mod attribute;
+mod details;
 mod fact;
 pub mod formula;
 mod graph;
@@ -12,7 +13,8 @@ mod rewriter;
 mod routine;
 mod types;
 
-pub use attribute::Attribute;
+pub use attribute::{Attribute, Placeholder};
+pub use details::Details;
 pub use fact::{Fact, Relation};
 pub use formula::{Array, Expr, Formula};
 pub use graph::{Graph, Node, NodeId, Origin, Port, Value, ValueInfo};

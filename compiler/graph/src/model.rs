@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::{Attribute, Graph};
+use crate::{Attribute, Details, Graph, Op, Origin};
 
 /// A whole model.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,31 @@ pub struct Model {
     pub graph: Graph,
     /// The operators that it defines itself.
     pub functions: Vec<Function>,
+    /// Its producer, metadata and so on.
+    pub details: Details,
+}
+
+impl Model {
+    /// Every graph in it at any depth, the bodies of functions included.
+    pub fn graphs(&self) -> impl Iterator<Item = &Graph> {
+        let mut pending: Vec<&Graph> = self.functions.iter().rev().map(|function| &function.body).collect();
+        pending.push(&self.graph);
+        std::iter::from_fn(move || {
+            let graph = pending.pop()?;
+            pending.extend(graph.nodes().flat_map(|(_, node)| node.op.subgraphs()).rev());
+            Some(graph)
+        })
+    }
+
+    /// The weights and nodes whose data the model's text left out. A model that has any cannot be compiled.
+    pub fn omitted(&self) -> Vec<&Origin> {
+        let is_omitted = |attribute: &Attribute| matches!(attribute, Attribute::Omitted(_));
+        let nodes = self.graphs().flat_map(Graph::nodes).map(|(_, node)| node);
+        nodes
+            .filter(|node| matches!(&node.op, Op::Onnx(op) if op.attributes.values().any(is_omitted)))
+            .flat_map(|node| &node.origins)
+            .collect()
+    }
 }
 
 /// An operator defined by a graph.

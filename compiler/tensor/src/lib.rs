@@ -1,10 +1,12 @@
 //! Element types, tensors and symbolic dims: the vocabulary that every layer of kiln shares.
 
+mod datum;
 mod dim;
 mod dtype;
 mod shape;
 mod tensor;
 
+pub use datum::Datum;
 pub use dim::{Atom, Dim, Symbol, Term, Var};
 pub use dtype::{DType, Element};
 pub use shape::{Shape, TensorType};

@@ -15,6 +15,10 @@ pub enum TensorError {
     #[error("a {dtype} tensor of shape {shape:?} needs {expected} bytes, but there are {found}")]
     #[allow(missing_docs)]
     Length { dtype: DType, shape: Vec<usize>, expected: usize, found: usize },
+    /// The shape and the number of elements disagree.
+    #[error("the shape {shape:?} needs {expected} elements, but there are {found}")]
+    #[allow(missing_docs)]
+    Count { shape: Vec<usize>, expected: usize, found: usize },
     /// The shape has more elements than [`Dim::LIMIT`].
     #[error("the shape {0:?} has more than 2^47 elements")]
     TooLarge(Vec<usize>),
@@ -63,6 +67,20 @@ impl Tensor {
     /// A tensor of rank 1.
     pub fn vector<T: Element>(elements: &[T]) -> Tensor {
         Tensor::new(&[elements.len()], elements)
+    }
+
+    /// A tensor of these strings.
+    pub fn from_strings(shape: Vec<usize>, strings: &[impl AsRef<[u8]>]) -> Result<Tensor, TensorError> {
+        let mut data = Vec::new();
+        for string in strings {
+            data.extend((string.as_ref().len() as u64).to_le_bytes());
+            data.extend(string.as_ref());
+        }
+        let tensor = Tensor::from_bytes(DType::String, shape, data)?;
+        if tensor.len() != strings.len() {
+            return Err(TensorError::Count { expected: tensor.len(), found: strings.len(), shape: tensor.shape });
+        }
+        Ok(tensor)
     }
 
     /// The element type.
@@ -129,6 +147,18 @@ impl Tensor {
             DType::U64 => self.view::<u64>().iter().map(|&x| x as f64).collect(),
             _ => self.to_i64s()?.into_iter().map(|x| x as f64).collect(),
         })
+    }
+
+    /// The elements of a tensor of strings.
+    pub fn to_strings(&self) -> Option<Vec<&[u8]>> {
+        let mut rest = &self.data[..];
+        let next = |_| {
+            let (length, tail) = rest.split_first_chunk()?;
+            let (string, tail) = tail.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
+            rest = tail;
+            Some(string)
+        };
+        (self.dtype == DType::String).then(|| (0..self.len()).map(next).collect())?
     }
 
     fn view<T: Element>(&self) -> Cow<'_, [T]> {
