@@ -1,1 +1,19 @@
-//! The LLVM back end of the kiln compiler.
+//! The LLVM back end: loop IR to machine code for x86-64 and AArch64 Linux.
+//!
+//! The IR arrives scheduled and vectorised, so LLVM only tidies it, selects instructions and allocates registers.
+//! Data never passes through LLVM. `ld.lld` is the only tool that runs, and the output is deterministic.
+
+mod compile;
+mod cpu;
+mod emit;
+mod error;
+mod features;
+mod link;
+mod symbols;
+
+pub use compile::{emit_assembly, emit_llvm};
+pub use cpu::Cpu;
+pub use error::Error;
+pub use link::{Artifact, link};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
