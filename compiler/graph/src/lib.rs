@@ -2,6 +2,7 @@
 
 mod attribute;
 mod details;
+pub mod expand;
 mod fact;
 pub mod formula;
 mod graph;
@@ -9,9 +10,11 @@ mod kernel;
 pub mod lower;
 mod model;
 mod op;
+pub mod ops;
 mod rewriter;
 mod routine;
 mod types;
+mod visitor;
 
 pub use attribute::{Attribute, Placeholder};
 pub use details::Details;
@@ -24,3 +27,4 @@ pub use op::{OnnxOp, Op};
 pub use rewriter::Rewriter;
 pub use routine::Routine;
 pub use types::Type;
+pub use visitor::Visitor;

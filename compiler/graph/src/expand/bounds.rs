@@ -1,0 +1,120 @@
+//! What operators require of sizes, and what follows from it.
+
+use kiln_tensor::{Atom, Dim};
+use rustc_hash::FxHashMap;
+
+use super::{Builder, Result, ensure, invalid};
+use crate::{Array, Fact, Relation};
+
+/// The facts so far, as the least value of each polynomial without a constant term.
+#[derive(Clone, Default)]
+pub(super) struct Bounds(FxHashMap<Dim, i64>);
+
+impl Bounds {
+    fn learn(&mut self, lesser: &Dim, greater: &Dim) {
+        if let Some((terms, needed)) = Bounds::normalise(lesser, greater) {
+            self.0.entry(terms).and_modify(|least| *least = needed.max(*least)).or_insert(needed);
+        }
+    }
+
+    fn implies(&self, lesser: &Dim, greater: &Dim) -> bool {
+        Bounds::normalise(lesser, greater)
+            .is_some_and(|(terms, needed)| self.0.get(&terms).is_some_and(|&least| least >= needed))
+    }
+
+    /// `lesser <= greater` as `terms >= constant`.
+    fn normalise(lesser: &Dim, greater: &Dim) -> Option<(Dim, i64)> {
+        let difference = greater - lesser;
+        let needed = lesser.constant_term().checked_sub(greater.constant_term())?;
+        Some((&difference - difference.constant_term(), needed))
+    }
+}
+
+/// The one of two equal sizes that is cheaper to compute and to reason about.
+pub(super) fn simpler<'d>(a: &'d Dim, b: &'d Dim) -> &'d Dim {
+    if complexity(b) < complexity(a) { b } else { a }
+}
+
+/// The number of atoms at every depth.
+pub(super) fn complexity(dim: &Dim) -> usize {
+    let mut atoms = 0;
+    dim.for_each_atom(|_| atoms += 1);
+    atoms
+}
+
+/// Whether a dim depends on a run-time integer of either sign.
+pub(super) fn is_signed(dim: &Dim) -> bool {
+    dim.any(&mut |atom| matches!(atom, Atom::Symbol(symbol) if symbol.signed))
+}
+
+impl Builder<'_> {
+    /// Whether `lesser <= greater` in every valid run. `false` means "not proved".
+    pub fn proves_at_most(&self, lesser: &Dim, greater: &Dim) -> bool {
+        lesser.at_most(greater) || self.bounds.implies(lesser, greater)
+    }
+
+    /// Whether two dims are equal in every valid run. `false` means "not proved".
+    pub fn proves_equal(&self, a: &Dim, b: &Dim) -> bool {
+        a == b || self.proves_at_most(a, b) && self.proves_at_most(b, a)
+    }
+
+    /// Requires a relation: now if it can be decided, and otherwise of each run. `problem` says what its failure means.
+    pub fn require(&mut self, left: Dim, relation: Relation, right: Dim, problem: &str) -> Result<()> {
+        let proved = match relation {
+            Relation::AtMost => self.proves_at_most(&left, &right),
+            Relation::Equal | Relation::BroadcastsTo => self.proves_equal(&left, &right),
+        };
+        if proved {
+            return Ok(());
+        }
+        let mut fact = Fact { left, relation, right, message: "".into() };
+        let message = match relation {
+            Relation::Equal => format!("{problem}: {} is not {}", fact.left, fact.right),
+            Relation::AtMost => format!("{problem}: {} is less than {}", fact.right, fact.left),
+            Relation::BroadcastsTo => format!("{problem}: {} is neither 1 nor {}", fact.left, fact.right),
+        };
+        if let Some(holds) = fact.decide() {
+            return if holds { Ok(()) } else { Err(invalid!("{message}")) };
+        }
+        match relation {
+            Relation::AtMost => self.bounds.learn(&fact.left, &fact.right),
+            Relation::Equal => {
+                self.bounds.learn(&fact.left, &fact.right);
+                self.bounds.learn(&fact.right, &fact.left);
+            }
+            Relation::BroadcastsTo if !self.symbols.broadcasts.insert((fact.left.clone(), fact.right.clone())) => {
+                return Ok(());
+            }
+            Relation::BroadcastsTo => {}
+        }
+        fact.message = self.origins.first().map_or(message.clone(), |origin| format!("{origin}: {message}")).into();
+        self.graph.facts.insert(fact);
+        Ok(())
+    }
+
+    /// Requires `lesser <= greater`.
+    pub fn require_at_most(&mut self, lesser: impl Into<Dim>, greater: impl Into<Dim>, problem: &str) -> Result<()> {
+        self.require(lesser.into(), Relation::AtMost, greater.into(), problem)
+    }
+
+    /// Requires two sizes to be equal, and gives the simpler.
+    pub fn require_equal(&mut self, a: impl Into<Dim>, b: impl Into<Dim>, problem: &str) -> Result<Dim> {
+        let (a, b) = (a.into(), b.into());
+        let size = simpler(&a, &b).clone();
+        self.require(a, Relation::Equal, b, problem).map(|()| size)
+    }
+
+    /// Requires the operand called `what` to have this shape.
+    pub fn require_shape(&mut self, array: &Array, shape: &[Dim], what: &str) -> Result<()> {
+        if **array.shape() == *shape {
+            return Ok(());
+        }
+        let problem = format!("the shape of {what} must be {shape:?}, but is {}", array.shape());
+        ensure!(array.rank() == shape.len(), "{problem}");
+        array
+            .shape()
+            .iter()
+            .zip(shape)
+            .try_for_each(|(found, size)| self.require_equal(found, size, &problem).map(drop))
+    }
+}

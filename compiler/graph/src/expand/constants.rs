@@ -1,0 +1,98 @@
+//! Values that are made of constants alone, evaluated when an operator asks for them.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use kiln_tensor::{Tensor, TensorType};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Builder, OpError, Result, invalid};
+use crate::{Array, Graph, NodeId, Op, Value, lower};
+
+/// The values that can be computed at compile time, and those that have been.
+#[derive(Clone, Default)]
+pub(super) struct Constants {
+    computable: FxHashSet<Value>,
+    computed: FxHashMap<Value, Tensor>,
+}
+
+impl Constants {
+    /// Takes note of the results of a new node.
+    pub(super) fn note(&mut self, graph: &Graph, results: &[Value]) {
+        let Some(&first) = results.first() else { return };
+        let node = &graph[graph.producer(first)];
+        let is_static = |value: &Value| graph[*value].ty.as_tensor().is_some_and(|ty| ty.shape.to_static().is_some());
+        let computable = node.inputs().all(|value| self.computable.contains(&value))
+            && match &node.op {
+                Op::Constant(_) => true,
+                Op::Kernel(kernel) => kernel.symbols().is_empty(),
+                Op::Routine(routine) => routine.dims.iter().all(|dim| dim.as_i64().is_some()),
+                _ => false,
+            };
+        if computable && results.iter().all(is_static) {
+            self.computable.extend(results);
+        }
+    }
+
+    fn get<'c>(&'c self, graph: &'c Graph, value: Value) -> Option<&'c Tensor> {
+        graph.constant(value).or_else(|| self.computed.get(&value))
+    }
+}
+
+/// The nodes that a value depends on through values for which `follow` holds, in order.
+fn ancestors(graph: &Graph, value: Value, follow: impl Fn(Value) -> bool) -> BTreeSet<NodeId> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![value]);
+    while let Some(value) = pending.pop() {
+        if follow(value) && found.insert(graph.producer(value)) {
+            pending.extend(graph[graph.producer(value)].inputs());
+        }
+    }
+    found
+}
+
+impl Builder<'_> {
+    /// The elements of an array, if they can be computed at compile time.
+    pub fn value(&mut self, array: &Array) -> Option<Tensor> {
+        let (graph, constants) = (&self.graph, &mut self.constants);
+        constants.computable.get(&array.value())?;
+        for id in ancestors(graph, array.value(), |value| constants.get(graph, value).is_none()) {
+            let operands: Vec<&Tensor> = graph[id].inputs().map(|v| constants.get(graph, v)).collect::<Option<_>>()?;
+            let types: Vec<TensorType> = graph.results(id).filter_map(|v| graph[v].ty.as_tensor().cloned()).collect();
+            let results = lower::evaluate(&graph[id].op, &operands, &types).ok()?;
+            constants.computed.extend(graph.results(id).zip(results));
+        }
+        constants.get(graph, array.value()).cloned()
+    }
+
+    /// The elements of the operand called `what`, which must be known at compile time.
+    pub fn required_value(&mut self, array: &Array, what: &str) -> Result<Tensor> {
+        self.value(array).ok_or_else(|| self.needs_constant(array, what))
+    }
+
+    /// The elements of an integer operand that must be known at compile time, such as a list of axes.
+    pub fn ints(&mut self, array: &Array, what: &str) -> Result<Vec<i64>> {
+        if array.shape().count() == 0 {
+            return Ok(Vec::new());
+        }
+        let elements = self.required_value(array, what)?.to_i64s();
+        elements.ok_or_else(|| invalid!("{what} must be integers, not {}", array.dtype()))
+    }
+
+    /// The one element of an integer operand that must be known at compile time.
+    pub fn int(&mut self, array: &Array, what: &str) -> Result<i64> {
+        self.ints(array, what)?.into_iter().exactly_one().map_err(|_| invalid!("{what} must have one element"))
+    }
+
+    /// The element of an array, if it has just one and that is known at compile time.
+    pub fn number(&mut self, array: &Array) -> Option<f64> {
+        (array.shape().count() == 1).then(|| self.value(array))??.to_f64s()?.pop()
+    }
+
+    /// The error for the operand called `what`, which is not known at compile time and has to be.
+    pub fn needs_constant(&self, array: &Array, what: &str) -> OpError {
+        let graph = &self.graph;
+        let nodes = ancestors(graph, array.value(), |_| true).into_iter();
+        let inputs = nodes.filter(|&id| matches!(graph[id].op, Op::Input { .. })).flat_map(|id| graph.results(id));
+        OpError::NeedsConstant { what: what.into(), inputs: inputs.map(|value| graph[value].name.clone()).collect() }
+    }
+}

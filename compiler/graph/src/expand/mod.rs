@@ -1,0 +1,79 @@
+//! Turns ONNX operators into core operators.
+//!
+//! Each operator writes itself through a [`Builder`], which checks shapes as it goes. So an operator has no separate
+//! shape rule: [`infer`] runs the same expansion as [`expand`] and keeps only the types.
+
+mod bounds;
+mod broadcast;
+mod builder;
+mod call;
+mod constants;
+mod error;
+mod known;
+mod sizes;
+mod views;
+mod walk;
+
+use indexmap::IndexMap;
+use rustc_hash::FxHashSet;
+
+pub use broadcast::{Stretch, Stretched};
+pub use builder::{Builder, MAX_RANK};
+pub use call::{Call, Expand, Results};
+pub use error::{ExpandError, OpError, Result, Unsupported};
+pub(crate) use error::{ensure, invalid};
+pub use views::{axes, axis, replaced, spliced};
+
+use crate::ops::Operator;
+use crate::{Graph, Model, Op, Port};
+use walk::{Functions, OnUnknown};
+
+/// The newest version of the default domain that kiln knows.
+pub const LATEST_OPSET: i64 = 29;
+
+/// The model's graph in core operators only. Nodes that no output needs may remain.
+pub fn expand(model: &Model) -> Result<Graph, ExpandError> {
+    let missing = unsupported(model);
+    if !missing.is_empty() {
+        return Err(ExpandError::Unsupported(missing));
+    }
+    let mut builder = Builder::new(model);
+    let values = builder.walk_model(OnUnknown::Fail)?;
+    let port = |port: &Port| Ok(Port { value: walk::output(&model.graph, &values, port)?, ..port.clone() });
+    let outputs = model.graph.outputs.iter().map(port).collect::<Result<_, ExpandError>>()?;
+    Ok(builder.finish(outputs))
+}
+
+/// The model's graph with the type of each value inferred. Where that is not possible, the declared type stays.
+pub fn infer(model: &Model) -> Result<Graph, ExpandError> {
+    let mut builder = Builder::new(model);
+    let values = builder.walk_model(OnUnknown::TrustHints)?;
+    let mut graph = model.graph.clone();
+    for old in model.graph.nodes().flat_map(|(id, _)| model.graph.results(id)) {
+        if let Some(new) = values[old.index()] {
+            graph.info_mut(old).ty = builder.graph()[new].ty.clone();
+        }
+    }
+    Ok(graph)
+}
+
+/// Every operator that the model uses and kiln does not know, in subgraphs and called functions too.
+pub fn unsupported(model: &Model) -> Vec<Unsupported> {
+    let functions = Functions::of(model);
+    let mut missing: IndexMap<(&str, &str), Unsupported> = IndexMap::new();
+    let mut called = FxHashSet::default();
+    let mut pending = vec![&model.graph];
+    while let Some(graph) = pending.pop() {
+        for (id, node) in graph.nodes() {
+            let Op::Onnx(op) = &node.op else { continue };
+            pending.extend(node.op.subgraphs());
+            if let Some(function) = functions.get(op) {
+                pending.extend(called.insert((&op.domain, &op.op_type, &op.overload)).then_some(&function.body));
+            } else if !Operator::is_supported(&op.domain, &op.op_type) {
+                let first = || Unsupported { domain: op.domain.clone(), first: walk::origin(graph, id), count: 0 };
+                missing.entry((&op.domain, &op.op_type)).or_insert_with(first).count += 1;
+            }
+        }
+    }
+    missing.into_values().collect()
+}

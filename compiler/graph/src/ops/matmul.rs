@@ -1,0 +1,86 @@
+//! Matrix products.
+
+use super::activation::scaled;
+use super::elementwise::in_floats;
+use super::prelude::*;
+use crate::expand::Stretch;
+
+operators! {
+    /// The product of matrices, broadcast over leading axes. A vector on either side loses its axis.
+    MatMul {}
+    /// `alpha * A * B + beta * C`, with either matrix transposed.
+    Gemm { alpha: f32 = 1.0, beta: f32 = 1.0, trans_a as "transA": bool = false, trans_b as "transB": bool = false }
+}
+
+/// The index maps of a product with NumPy's rules.
+pub(crate) struct Product {
+    /// The shape of the result.
+    pub(crate) shape: Shape,
+    /// The size of the axis that is summed over.
+    pub(crate) depth: Dim,
+    batch_rank: usize,
+    /// For each side, how its batch is broadcast and whether it is a matrix rather than a vector.
+    sides: [(Stretch, bool); 2],
+}
+
+impl Product {
+    /// Checks that operands of these shapes multiply.
+    pub(crate) fn new(b: &mut Builder, left: &[Dim], right: &[Dim]) -> Result<Product> {
+        let problem = format!("the shapes {left:?} and {right:?} do not multiply");
+        ensure!(!left.is_empty() && !right.is_empty(), "{problem}");
+        let (left_batch, left) = left.split_at(left.len().saturating_sub(2));
+        let (right_batch, right) = right.split_at(right.len().saturating_sub(2));
+        let depth = b.require_equal(&left[left.len() - 1], &right[0], &problem)?;
+        let batch = b.common_shape([left_batch, right_batch]);
+        let sides =
+            [(b.stretch(left_batch, &batch)?, left.len() == 2), (b.stretch(right_batch, &batch)?, right.len() == 2)];
+        let shape = [&batch, &left[..left.len() - 1], &right[1..]].concat().into();
+        Ok(Product { shape, depth, batch_rank: batch.len(), sides })
+    }
+
+    /// The index in the left operand of term `k` of the result's element `i`.
+    pub(crate) fn left(&self, i: &[Dim], k: &Dim) -> Vec<Dim> {
+        let ((stretch, is_matrix), (batch, rest)) = (&self.sides[0], i.split_at(self.batch_rank));
+        [&stretch.index(batch), &rest[..usize::from(*is_matrix)], std::slice::from_ref(k)].concat()
+    }
+
+    /// The index in the right operand of term `k` of the result's element `i`.
+    pub(crate) fn right(&self, i: &[Dim], k: &Dim) -> Vec<Dim> {
+        let ((stretch, is_matrix), batch) = (&self.sides[1], &i[..self.batch_rank]);
+        [&stretch.index(batch), std::slice::from_ref(k), &i[i.len() - usize::from(*is_matrix)..]].concat()
+    }
+
+    /// The sum for the result's element `i` of `term(left index, right index)`.
+    pub(crate) fn sum(&self, i: &[Dim], term: impl FnOnce(&[Dim], &[Dim]) -> Expr) -> Expr {
+        Expr::sum(std::slice::from_ref(&self.depth), |k| term(&self.left(i, &k[0]), &self.right(i, &k[0])))
+    }
+}
+
+/// The product of two arrays with NumPy's rules.
+pub(crate) fn matmul(b: &mut Builder, left: &Array, right: &Array) -> Result<Array> {
+    let product = Product::new(b, left.shape(), right.shape())?;
+    b.compute(&product.shape, |i| product.sum(i, |l, r| left.at(l) * right.at(r)))
+}
+
+impl Expand for MatMul {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let [left, right] = call.inputs()?;
+        Ok(matmul(b, &left, &right)?.into())
+    }
+}
+
+impl Expand for Gemm {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let ([left, right], bias) = (call.inputs()?, call.optional(2)?);
+        ensure!(left.rank() == 2 && right.rank() == 2, "{} and {} must be matrices", left.ty(), right.ty());
+        let oriented = |dims: &[Dim], flip| if flip { dims.iter().rev().cloned().collect() } else { dims.to_vec() };
+        let product = Product::new(b, &oriented(left.shape(), self.trans_a), &oriented(right.shape(), self.trans_b))?;
+        let bias = bias.filter(|_| self.beta != 0.0).map(|bias| b.broadcast(&bias, &product.shape)).transpose()?;
+        let scaled = |x: Expr, factor| if factor == 1.0 { x } else { in_floats(&x, |x| scaled(x.clone(), factor)) };
+        let result = b.compute(&product.shape, |i| {
+            let sum = product.sum(i, |l, r| left.at(&oriented(l, self.trans_a)) * right.at(&oriented(r, self.trans_b)));
+            bias.iter().fold(scaled(sum, self.alpha), |sum, bias| sum + scaled(bias.at(i), self.beta))
+        });
+        Ok(result?.into())
+    }
+}

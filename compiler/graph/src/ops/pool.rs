@@ -1,0 +1,163 @@
+//! Pooling: reductions over a sliding window, or over all of the spatial axes.
+
+use super::prelude::*;
+use super::reduce::mean;
+use super::window::{Slide, Window, padded, positions, spatial, within};
+
+operators! {
+    /// The greatest element of each window and, on request, its offset in the input.
+    MaxPool { window: Window, ceil_mode: bool = false, storage_order: bool = false }
+    /// The mean of each window.
+    AveragePool { window: Window, ceil_mode: bool = false, count_include_pad: bool = false }
+    /// The p-norm of each window.
+    LpPool { window: Window, ceil_mode: bool = false, p: i64 = 2 }
+    /// The greatest element of each channel.
+    GlobalMaxPool {}
+    /// The mean of each channel.
+    GlobalAveragePool {}
+    /// The p-norm of each channel.
+    GlobalLpPool { p: i64 = 2 }
+}
+
+/// The index maps of a pooling.
+pub(crate) struct Pooling {
+    slides: Vec<Slide>,
+    kernel: Vec<Dim>,
+    /// The shape of the result.
+    pub(crate) shape: Shape,
+}
+
+impl Pooling {
+    /// Checks that the window fits the data.
+    pub(crate) fn new(b: &mut Builder, window: &Window, ceil_mode: bool, x: &Array) -> Result<Pooling> {
+        let sizes = spatial(x)?;
+        let kernel = window.kernel(sizes.len())?;
+        let slides = window.slides(b, sizes, &kernel, ceil_mode)?;
+        let shape = x.shape()[..2].iter().chain(slides.iter().map(|slide| &slide.places)).collect();
+        Ok(Pooling { slides, kernel, shape })
+    }
+
+    /// Combines `element(index in the data)` over the window of the result's element `i`, padding included.
+    pub(crate) fn reduce(&self, op: ReduceOp, i: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) -> Expr {
+        Expr::reduce(op, &self.kernel, |k| element(&[&i[..2], &positions(&self.slides, &i[2..], k)].concat()))
+    }
+
+    /// The number of taps of the window of the result's element `i` that fall in the data, or also in its padding.
+    pub(crate) fn count(&self, i: &[Dim], sizes: &[Dim], with_padding: bool) -> Dim {
+        let along = |(slide, place, size): (&Slide, &Dim, &Dim)| {
+            let (low, high) =
+                if with_padding { (-slide.before.clone(), size + &slide.after) } else { (0.into(), size.clone()) };
+            let start = slide.position(place, &Dim::ZERO);
+            let skipped = (low - &start).maximum(0).div_ceil(slide.dilation);
+            (high - start).div_ceil(slide.dilation).minimum(&slide.kernel) - skipped
+        };
+        itertools::izip!(&self.slides, &i[2..], sizes).map(along).product()
+    }
+}
+
+impl Expand for MaxPool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let pooling = Pooling::new(b, &self.window, self.ceil_mode, &x)?;
+        let lowest = ReduceOp::Max.identity(x.dtype());
+        let greatest = b.compute(&pooling.shape, |i| pooling.reduce(ReduceOp::Max, i, |at| padded(&x, at, lowest)))?;
+        if !call.wants(1) {
+            return Ok(greatest.into());
+        }
+        let (none, sizes) = (ReduceOp::Min.identity(DType::I64), Shape::from(spatial(&x)?));
+        let offsets = b.compute(&pooling.shape, |i| {
+            let first = pooling.reduce(ReduceOp::Min, i, |at| {
+                let is_greatest = x.at(at).equals(greatest.at(i)) | x.at(at).differs(x.at(at));
+                let offset = is_greatest.select(Expr::index(sizes.offset(&at[2..])), &none);
+                Expr::guard(within(&at[2..], &sizes), offset, none.clone())
+            });
+            let plane = Shape::from(&x.shape()[..2]).offset(&i[..2]) * sizes.count();
+            Expr::index(plane) + if self.storage_order { column_major(first, &sizes) } else { first }
+        })?;
+        Ok([greatest, offsets].into())
+    }
+}
+
+/// The column-major offset of the element with this row-major one.
+fn column_major(mut offset: Expr, sizes: &[Dim]) -> Expr {
+    let mut transposed = Expr::index(0);
+    for size in sizes.iter().rev().map(Expr::index) {
+        transposed = transposed * &size + &offset % &size;
+        offset = offset / size;
+    }
+    transposed
+}
+
+impl Expand for AveragePool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let pooling = Pooling::new(b, &self.window, self.ceil_mode, &x)?;
+        let means = b.compute(&pooling.shape, |i| {
+            let sum = pooling.reduce(ReduceOp::Sum, i, |at| widened(padded(&x, at, Expr::int(x.dtype(), 0))));
+            let count = pooling.count(i, &x.shape()[2..], self.count_include_pad);
+            (&sum / number(count, sum.dtype())).cast(x.dtype())
+        });
+        Ok(means?.into())
+    }
+}
+
+/// `|x|` to the power `p`.
+fn magnitude(x: Expr, p: i64) -> Expr {
+    match (widened(x), p) {
+        (x, 1) => x.abs(),
+        (x, 2) => &x * &x,
+        (x, _) => x.abs().pow(p),
+    }
+}
+
+/// The inverse of [`magnitude`].
+fn root(x: Expr, p: i64) -> Expr {
+    match p {
+        1 => x,
+        2 => x.sqrt(),
+        _ => x.pow(1.0 / p as f64),
+    }
+}
+
+/// The p-norm along some axes, which stay with size 1. Narrow floats give `float`.
+pub(crate) fn norm(b: &mut Builder, x: &Array, axes: &[usize], p: i64) -> Result<Array> {
+    ensure!(p > 0, "p must be positive, not {p}");
+    b.reduce_with(ReduceOp::Sum, x.shape(), axes, true, |i| magnitude(x.at(i), p), |sum, _| root(sum, p))
+}
+
+impl Expand for LpPool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let (x, p) = (call.input(0)?, self.p);
+        ensure!(p > 0, "p must be positive, not {p}");
+        let pooling = Pooling::new(b, &self.window, self.ceil_mode, &x)?;
+        let term = |at: &[Dim]| magnitude(padded(&x, at, Expr::int(x.dtype(), 0)), p);
+        Ok(b.compute(&pooling.shape, |i| root(pooling.reduce(ReduceOp::Sum, i, term), p).cast(x.dtype()))?.into())
+    }
+}
+
+fn spatial_axes(x: &Array) -> Result<Vec<usize>> {
+    ensure!(x.rank() >= 2, "{} has no channels", x.ty());
+    Ok((2..x.rank()).collect())
+}
+
+impl Expand for GlobalMaxPool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        Ok(b.reduce(ReduceOp::Max, &x, &spatial_axes(&x)?, true)?.into())
+    }
+}
+
+impl Expand for GlobalAveragePool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        Ok(mean(b, &x, &spatial_axes(&x)?, true)?.into())
+    }
+}
+
+impl Expand for GlobalLpPool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let norms = norm(b, &x, &spatial_axes(&x)?, self.p)?;
+        Ok(b.cast(&norms, x.dtype())?.into())
+    }
+}

@@ -1,0 +1,72 @@
+//! Operators that take regular parts of a tensor.
+
+use super::prelude::*;
+
+operators! {
+    /// Takes a strided range of some axes. Before opset 10 its arguments are attributes.
+    Slice { starts: Option<Vec<i64>>, ends: Option<Vec<i64>>, axes: Option<Vec<i64>> }
+}
+
+/// The entries of an axis that a slice takes.
+struct Progression {
+    first: Dim,
+    step: Dim,
+    count: Dim,
+}
+
+impl Progression {
+    fn new(b: &mut Builder, size: &Dim, start: &Expr, end: &Expr, step: &Expr) -> Result<Progression> {
+        let (start, end) = (position(b, start, size)?, position(b, end, size)?);
+        let (size, step) = (Expr::index(size), step.max(-Dim::LIMIT).min(Dim::LIMIT));
+        let stride = b.integer(&step.abs())?;
+        b.require_at_most(1, stride, "a step is 0")?;
+        let forward = step.gt(0);
+        let first = forward.select(start.max(0), start.max(0).min(&size - 1));
+        let span = forward.select(end.min(size) - &first, &first - end.max(-1));
+        let count = b.size(&((span.max(0) + step.abs() - 1) / step.abs()))?;
+        Ok(Progression { first: b.size(&first)?, step: b.integer(&step)?, count })
+    }
+}
+
+/// A bound of a slice, counted from the start of the axis.
+fn position(b: &mut Builder, bound: &Expr, size: &Dim) -> Result<Expr> {
+    // Exporters write the greatest or least integer of some width for an open end.
+    const OPEN: u64 = i32::MAX as u64;
+    match b.known(bound).and_then(|bound| bound.as_i64()) {
+        Some(bound) if bound.unsigned_abs() >= OPEN && size.as_i64().is_none() => {
+            if bound.unsigned_abs() <= Dim::LIMIT as u64 {
+                b.require_at_most(size + 1, bound.abs(), "an axis is longer than the open end of its slice")?;
+            }
+            Ok(if bound > 0 { Expr::index(size) } else { Expr::index(-1) })
+        }
+        _ => Ok(bound.lt(0).select(bound + Expr::index(size), bound)),
+    }
+}
+
+impl Expand for Slice {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let mut bounds = |attribute: &Option<Vec<i64>>, position, what| match attribute {
+            Some(list) => Ok(list.iter().map(|&bound| Expr::index(bound)).collect()),
+            None => b.elements(&call.input(position)?, what),
+        };
+        let (starts, ends) = (bounds(&self.starts, 1, "starts")?, bounds(&self.ends, 2, "ends")?);
+        let given = attribute_or_operand(b, &self.axes, call, 3, "the axes")?;
+        let axes = axes(&given.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
+        let steps = match call.optional(4)? {
+            Some(steps) => b.elements(&steps, "steps")?,
+            None => vec![Expr::index(1); starts.len()],
+        };
+        let lengths = [starts.len(), ends.len(), axes.len(), steps.len()];
+        ensure!(lengths.iter().all_equal(), "starts, ends, axes and steps have the lengths {lengths:?}");
+
+        let whole = |size: &Dim| Progression { first: Dim::ZERO, step: Dim::ONE, count: size.clone() };
+        let mut taken = x.shape().iter().map(whole).collect_vec();
+        for (k, &axis) in axes.iter().enumerate() {
+            taken[axis] = Progression::new(b, &x.shape()[axis], &starts[k], &ends[k], &steps[k])?;
+        }
+        let shape: Shape = taken.iter().map(|taken| &taken.count).collect();
+        let index = |i: &[Dim]| taken.iter().zip(i).map(|(taken, i)| &taken.first + i * &taken.step).collect_vec();
+        Ok(b.compute(shape, |i| x.at(&index(i)))?.into())
+    }
+}

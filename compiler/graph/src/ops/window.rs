@@ -1,0 +1,129 @@
+//! The geometry of a window that slides over the spatial axes, shared by convolution and pooling.
+
+use super::prelude::*;
+
+operators! {
+    /// The attributes that place a sliding window. An empty list stands for its default.
+    Window {
+        auto_pad: AutoPad = AutoPad::NotSet,
+        kernel_shape: Vec<i64> = Vec::new(),
+        strides: Vec<i64> = Vec::new(),
+        dilations: Vec<i64> = Vec::new(),
+        pads: Vec<i64> = Vec::new(),
+    }
+}
+
+choices! {
+    /// How the padding is chosen.
+    AutoPad { NotSet = "NOTSET" | "", Valid = "VALID", SameUpper = "SAME_UPPER", SameLower = "SAME_LOWER" }
+}
+
+/// How a window slides along one axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Slide {
+    /// The number of taps.
+    pub(crate) kernel: Dim,
+    pub(crate) stride: i64,
+    pub(crate) dilation: i64,
+    /// The padding at the start of the axis.
+    pub(crate) before: Dim,
+    /// The padding at its end.
+    pub(crate) after: Dim,
+    /// The number of places that the window takes.
+    pub(crate) places: Dim,
+}
+
+impl Slide {
+    /// The distance that the window covers.
+    pub(crate) fn reach(&self) -> Dim {
+        (&self.kernel - 1) * self.dilation + 1
+    }
+
+    /// The position in the unpadded axis of a tap of the window at a place.
+    pub(crate) fn position(&self, place: &Dim, tap: &Dim) -> Dim {
+        place * self.stride + tap * self.dilation - &self.before
+    }
+}
+
+/// [`Slide::position`] along each axis.
+pub(crate) fn positions(slides: &[Slide], places: &[Dim], taps: &[Dim]) -> Vec<Dim> {
+    itertools::izip!(slides, places, taps).map(|(slide, place, tap)| slide.position(place, tap)).collect()
+}
+
+/// The spatial sizes of a tensor laid out as batch, channels and at least one more axis.
+pub(crate) fn spatial(x: &Array) -> Result<&[Dim]> {
+    ensure!(x.rank() >= 3, "{} has no spatial axis", x.ty());
+    Ok(&x.shape()[2..])
+}
+
+/// The element of `x` at an index, or `fill` if that is outside its spatial axes.
+pub(crate) fn padded(x: &Array, index: &[Dim], fill: Expr) -> Expr {
+    Expr::guard(within(&index[2..], &x.shape()[2..]), x.at(index), fill)
+}
+
+/// The bounds of a guard that holds where an index is in range.
+pub(crate) fn within(index: &[Dim], sizes: &[Dim]) -> Vec<Dim> {
+    index.iter().zip(sizes).flat_map(|(at, size)| [at.clone(), size - 1 - at]).collect()
+}
+
+/// A list attribute with `length` entries of at least `least`, which is also their default.
+pub(crate) fn per_axis(list: &[i64], length: usize, least: i64, name: &str) -> Result<Vec<i64>> {
+    ensure!(list.is_empty() || list.len() == length, "{name} must have {length} entries, not {}", list.len());
+    let range = least..=i32::MAX.into();
+    ensure!(list.iter().all(|entry| range.contains(entry)), "an entry of {name} {list:?} is outside {range:?}");
+    Ok(if list.is_empty() { vec![least; length] } else { list.to_vec() })
+}
+
+impl Window {
+    /// The size of the window along each of `rank` axes, as the attribute gives it.
+    pub(crate) fn kernel(&self, rank: usize) -> Result<Vec<Dim>> {
+        ensure!(!self.kernel_shape.is_empty(), "the attribute \"kernel_shape\" is missing");
+        Ok(per_axis(&self.kernel_shape, rank, 1, "kernel_shape")?.into_iter().map(Dim::from).collect())
+    }
+
+    /// The attributes along each axis, with the explicit padding and no places yet.
+    pub(crate) fn unplaced(&self, b: &mut Builder, kernel: &[Dim]) -> Result<Vec<Slide>> {
+        let rank = kernel.len();
+        if !self.kernel_shape.is_empty() {
+            for (stated, size) in self.kernel(rank)?.iter().zip(kernel) {
+                b.require_equal(stated, size, "kernel_shape differs from the shape of the weights")?;
+            }
+        }
+        kernel.iter().try_for_each(|size| b.require_at_most(1, size, "the window is empty"))?;
+        let strides = per_axis(&self.strides, rank, 1, "strides")?;
+        let dilations = per_axis(&self.dilations, rank, 1, "dilations")?;
+        let pads = per_axis(if self.auto_pad == AutoPad::NotSet { &self.pads } else { &[] }, 2 * rank, 0, "pads")?;
+        let slide = |axis: usize| Slide {
+            kernel: kernel[axis].clone(),
+            stride: strides[axis],
+            dilation: dilations[axis],
+            before: pads[axis].into(),
+            after: pads[rank + axis].into(),
+            places: Dim::ZERO,
+        };
+        Ok((0..rank).map(slide).collect())
+    }
+
+    /// How a window of this size slides over axes of these sizes. With `ceil_mode` the last place may overhang, as long
+    /// as it starts before the padding at the end.
+    pub(crate) fn slides(&self, b: &mut Builder, sizes: &[Dim], kernel: &[Dim], ceil_mode: bool) -> Result<Vec<Slide>> {
+        let mut slides = self.unplaced(b, kernel)?;
+        for (slide, size) in slides.iter_mut().zip(sizes) {
+            if matches!(self.auto_pad, AutoPad::SameUpper | AutoPad::SameLower) {
+                slide.places = size.div_ceil(slide.stride);
+                let total = ((&slide.places - 1) * slide.stride + slide.reach() - size).maximum(0);
+                slide.before = if self.auto_pad == AutoPad::SameUpper { total.div_floor(2) } else { total.div_ceil(2) };
+                slide.after = total - &slide.before;
+                continue;
+            }
+            let room = size + &slide.before + &slide.after - slide.reach();
+            slide.places = if ceil_mode && self.auto_pad == AutoPad::NotSet {
+                (room + slide.stride - 1).minimum(size + &slide.before - 1).div_floor(slide.stride) + 1
+            } else {
+                room.div_floor(slide.stride) + 1
+            };
+            b.require_at_most(1, &slide.places, "the window does not fit in the padded input")?;
+        }
+        Ok(slides)
+    }
+}
