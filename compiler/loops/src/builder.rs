@@ -197,8 +197,7 @@ impl Builder {
 
     /// `if condition { then } else { otherwise }`, for effects.
     pub fn either<'b>(&'b self, condition: Val<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        let nothing = |()| Vec::new();
-        self.branch(condition, || nothing(then()), || nothing(otherwise()));
+        self.branch(condition, yielding_nothing(then), yielding_nothing(otherwise));
     }
 
     /// `if condition { then } else { otherwise }`, for values. A constant condition builds only one branch.
@@ -263,6 +262,13 @@ impl Builder {
         let yields = body(&params).into_iter().map(Val::id).collect();
         let insts = self.state.borrow_mut().open.pop().expect("the block pushed above").block.insts;
         Block { params: params.into_iter().map(Val::id).collect(), insts, yields }
+    }
+}
+
+fn yielding_nothing<'b>(body: impl FnOnce()) -> impl FnOnce() -> Vec<Val<'b>> {
+    || {
+        body();
+        Vec::new()
     }
 }
 

@@ -86,8 +86,8 @@ fn dot_uses_what_the_cpu_has() {
 
 #[test]
 fn activations_are_short() {
-    let functions: [(fn(Val) -> Val, usize); 5] =
-        [(|x| x.max(0).min(6), 2), (math::exp, 12), (math::sigmoid, 15), (math::tanh, 15), (math::erf, 17)];
+    let relu6: fn(Val) -> Val = |x| x.max(0).min(6);
+    let functions = [(relu6, 2), (math::exp, 12), (math::sigmoid, 15), (math::tanh, 15), (math::erf, 17)];
     for (function, budget) in functions {
         let text = assembly(X86_64, "znver5", map(|from, _| function(from.load(F32.x(16)))));
         let body = inner_loop(&text);

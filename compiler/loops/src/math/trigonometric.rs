@@ -78,8 +78,8 @@ fn reduce(a: Val) -> (Val, Val) {
     let r = tail.mul_add(two_to(-63), head) * (FRAC_PI_2 * two_to(-64));
 
     let is_reduced = a.lt(FRAC_PI_4);
-    // `a - a` makes NaN of infinity.
-    (is_reduced.select(quadrant.like(0), quadrant), is_reduced.select(a, r + (a - a)))
+    // The product with zero makes NaN of infinity.
+    (is_reduced.select(quadrant.like(0), quadrant), is_reduced.select(a, a.mul_add(0, r)))
 }
 
 /// Three words of [`TWO_OVER_PI`] from the bit numbered `first`, which is at most `limit`.
