@@ -1,6 +1,7 @@
 //! The graph IR, at both of its levels: ONNX operators, and the few core operators that they expand into.
 
 mod attribute;
+mod control;
 mod details;
 pub mod expand;
 mod fact;
@@ -17,6 +18,7 @@ mod types;
 mod visitor;
 
 pub use attribute::{Attribute, Placeholder};
+pub use control::{If, Loop};
 pub use details::Details;
 pub use fact::{Fact, Relation};
 pub use formula::{Array, Expr, Formula};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use kiln_tensor::{Symbol, Tensor};
 
-use crate::{Attribute, Graph, Kernel, Routine};
+use crate::{Attribute, Graph, If, Kernel, Loop, Routine};
 
 /// An operator. All but [`Op::Onnx`] are core operators, which back ends understand.
 #[derive(Clone, Debug)]
@@ -27,6 +27,10 @@ pub enum Op {
     Routine(Arc<Routine>),
     /// Binds a symbol to its operand, a scalar `int64`, saturated to the symbol's range. It has no results.
     Size(Symbol),
+    /// Runs one of two graphs.
+    If(Box<If>),
+    /// Runs a graph repeatedly.
+    Loop(Box<Loop>),
 }
 
 /// An ONNX operator with its attributes.
@@ -53,6 +57,18 @@ impl Op {
             Op::Kernel(_) => "Kernel",
             Op::Routine(_) => "Routine",
             Op::Size(_) => "Size",
+            Op::If(_) => "If",
+            Op::Loop(_) => "Loop",
+        }
+    }
+
+    /// The symbols that get their values when it runs.
+    pub fn bound_symbols(&self) -> &[Symbol] {
+        match self {
+            Op::Size(symbol) => std::slice::from_ref(symbol),
+            Op::If(op) => &op.sizes,
+            Op::Loop(op) => &op.sizes,
+            _ => &[],
         }
     }
 
@@ -60,6 +76,8 @@ impl Op {
     pub fn subgraphs(&self) -> Vec<&Graph> {
         match self {
             Op::Onnx(op) => op.attributes.values().flat_map(Attribute::graphs).collect(),
+            Op::If(op) => op.branches.iter().collect(),
+            Op::Loop(op) => vec![&op.body],
             _ => Vec::new(),
         }
     }
@@ -68,6 +86,8 @@ impl Op {
     pub fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
         match self {
             Op::Onnx(op) => op.attributes.values_mut().flat_map(Attribute::graphs_mut).collect(),
+            Op::If(op) => op.branches.iter_mut().collect(),
+            Op::Loop(op) => vec![&mut op.body],
             _ => Vec::new(),
         }
     }
