@@ -3,7 +3,7 @@
 use kiln_tensor::{Symbol, Tensor};
 
 use crate::ops::{self, Operator, for_each_operator};
-use crate::{Graph, Kernel, NodeId, OnnxOp, Op, Routine};
+use crate::{Graph, If, Kernel, Loop, NodeId, OnnxOp, Op, Routine};
 
 macro_rules! visitor {
     ($($domain:literal { $($module:ident::$name:ident $(= $onnx:literal)?,)* })*) => { pastey::paste! {
@@ -20,6 +20,8 @@ macro_rules! visitor {
             visitor!(@method "[`Op::Kernel`]", visit_kernel kernel: &Kernel);
             visitor!(@method "[`Op::Routine`]", visit_routine routine: &Routine);
             visitor!(@method "[`Op::Size`]", visit_size symbol: &Symbol);
+            visitor!(@method "[`Op::If`]", visit_core_if op: &If);
+            visitor!(@method "[`Op::Loop`]", visit_core_loop op: &Loop);
             visitor!(@method "an ONNX node whose operator or attributes kiln does not know", visit_unknown op: &OnnxOp);
             $($(visitor!(@method concat!("[`ops::", stringify!($name), "`]"), [<visit_ $name:snake>] op: &ops::$name);)*)*
         }
@@ -55,6 +57,8 @@ impl Graph {
             Op::Kernel(kernel) => visitor.visit_kernel(self, node, kernel),
             Op::Routine(routine) => visitor.visit_routine(self, node, routine),
             Op::Size(symbol) => visitor.visit_size(self, node, symbol),
+            Op::If(op) => visitor.visit_core_if(self, node, op),
+            Op::Loop(op) => visitor.visit_core_loop(self, node, op),
             Op::Onnx(op) => match Operator::parse(op) {
                 Ok(operator) => dispatch(&operator, visitor, self, node),
                 Err(_) => visitor.visit_unknown(self, node, op),
