@@ -1,0 +1,91 @@
+//! What a pass is, and the two ways to make one from a function.
+
+use std::error::Error;
+
+use kiln_graph::expand::ExpandError;
+use kiln_graph::{Graph, Model};
+
+/// Why a pipeline stopped, or could not be put together.
+#[derive(Debug, thiserror::Error)]
+pub enum PassError {
+    /// No pass is registered under a name.
+    #[error("there is no pass named {name:?}; there are {}", known.join(", "))]
+    #[allow(missing_docs)]
+    Unknown { name: String, known: Vec<String> },
+    /// A node has no meaning, or none that kiln knows.
+    #[error(transparent)]
+    Expand(#[from] ExpandError),
+    /// A user's pass refused the model.
+    #[error(transparent)]
+    Custom(#[from] Box<dyn Error + Send + Sync>),
+}
+
+/// A change to a model that keeps what it computes.
+pub trait Pass: Send + Sync {
+    /// What pipelines and the command line call it.
+    fn name(&self) -> &str;
+
+    /// What it does, in one line.
+    fn description(&self) -> &str;
+
+    /// Changes the model.
+    fn run(&self, model: &mut Model) -> Result<(), PassError>;
+}
+
+/// A pass that rewrites each graph of a model by itself, inner ones first.
+#[derive(Clone, Copy)]
+pub struct GraphPass {
+    /// See [`Pass::name`].
+    pub name: &'static str,
+    /// See [`Pass::description`].
+    pub description: &'static str,
+    /// Rewrites one graph, without looking into its subgraphs.
+    pub rewrite: fn(&Graph) -> Graph,
+}
+
+impl Pass for GraphPass {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn description(&self) -> &str {
+        self.description
+    }
+
+    fn run(&self, model: &mut Model) -> Result<(), PassError> {
+        rewrite_all(&mut model.graph, &self.rewrite);
+        Ok(())
+    }
+}
+
+/// A pass that needs the whole model, or that can fail.
+#[derive(Clone, Copy)]
+pub struct ModelPass {
+    /// See [`Pass::name`].
+    pub name: &'static str,
+    /// See [`Pass::description`].
+    pub description: &'static str,
+    /// Gives the changed model.
+    pub rewrite: fn(&Model) -> Result<Model, PassError>,
+}
+
+impl Pass for ModelPass {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn description(&self) -> &str {
+        self.description
+    }
+
+    fn run(&self, model: &mut Model) -> Result<(), PassError> {
+        *model = (self.rewrite)(model)?;
+        Ok(())
+    }
+}
+
+/// Rewrites the subgraphs of `graph` at every depth, and then `graph` itself.
+pub(crate) fn rewrite_all(graph: &mut Graph, rewrite: &impl Fn(&Graph) -> Graph) {
+    graph.subgraphs_mut().for_each(|subgraph| rewrite_all(subgraph, rewrite));
+    *graph = rewrite(graph);
+}
