@@ -3,6 +3,7 @@
 mod datum;
 mod dim;
 mod dtype;
+pub mod npy;
 mod shape;
 mod tensor;
 

@@ -1,0 +1,15 @@
+//! Generates the protobuf messages, and their descriptors for readers of protobuf's text format.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use protox::prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=onnx.proto");
+    let descriptors = protox::compile(["onnx.proto"], ["."])?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("onnx.descriptors"), descriptors.encode_to_vec())?;
+    // Raw data as `Bytes` is a slice of the mapped file, not a copy.
+    Ok(prost_build::Config::new().bytes([".onnx.TensorProto.raw_data"]).compile_fds(descriptors)?)
+}

@@ -1,0 +1,247 @@
+//! Graphs to messages.
+
+mod names;
+mod types;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kiln_graph::{Attribute, Function, Graph, Model, Node, OnnxOp, Op, Placeholder, Type, ValueInfo};
+use kiln_tensor::Tensor;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::proto::{
+    AttributeProto, AttributeType, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto,
+    ValueInfoProto,
+};
+use crate::remainder::{OmittedInitializer, ValueRemainder, restore};
+use crate::tensor::put_tensor;
+use crate::{FormatError, omitted};
+use names::Names;
+use types::value_info;
+
+/// The first version of the IR in which an initializer need not be an input.
+const CONSTANT_INITIALIZERS: i64 = 4;
+
+/// The message for a model of ONNX operators, with unique names and all tensors as raw data.
+pub fn export(model: &Model) -> Result<ModelProto, FormatError> {
+    let mut exporter = Exporter::default();
+    let graph = Some(exporter.graph(&model.graph, &[])?);
+    let has_constants = || model.graphs().flat_map(Graph::nodes).any(|(_, node)| matches!(node.op, Op::Constant(_)));
+    let is_too_old = (1..CONSTANT_INITIALIZERS).contains(&model.ir_version) && has_constants();
+    Ok(ModelProto {
+        ir_version: if is_too_old { CONSTANT_INITIALIZERS } else { model.ir_version },
+        opset_import: opsets(&model.opsets),
+        graph,
+        functions: model.functions.iter().map(|function| exporter.function(function)).try_collect()?,
+        ..restore(&model.details)
+    })
+}
+
+#[derive(Default)]
+struct Exporter {
+    /// For each graph that is being written, the names that it has defined so far.
+    visible: Vec<FxHashSet<Arc<str>>>,
+}
+
+impl Exporter {
+    fn function(&mut self, function: &Function) -> Result<FunctionProto, FormatError> {
+        let remainder: FunctionProto = restore(&function.body.details);
+        let body = self.graph(&function.body, &[])?;
+        let constants = body.initializer.into_iter().map(|tensor| {
+            let output = vec![tensor.name.clone()];
+            let value = AttributeProto::of_kind(AttributeType::Tensor);
+            let attribute = vec![AttributeProto { name: "value".into(), t: Some(tensor), ..value }];
+            NodeProto { op_type: "Constant".into(), output, attribute, ..NodeProto::default() }
+        });
+        let defaults = function.attributes.iter().filter_map(|(name, default)| Some((name, default.as_ref()?)));
+        let required = function.attributes.iter().filter(|(_, default)| default.is_none());
+        let names = |infos: &[ValueInfoProto]| infos.iter().map(|info| info.name.clone()).collect();
+        let (input, output) = (names(&body.input), names(&body.output));
+        let infos = [body.input, body.output, body.value_info].into_iter().flatten().filter(says_something);
+        Ok(FunctionProto {
+            name: body.name,
+            domain: Some(function.domain.clone()),
+            overload: function.overload.clone(),
+            opset_import: opsets(&function.opsets),
+            attribute: required.map(|(name, _)| name.clone()).collect(),
+            attribute_proto: self.attributes(defaults, &remainder.attribute_proto, &[])?,
+            input,
+            output,
+            value_info: infos.unique_by(|info| info.name.clone()).collect(),
+            node: constants.chain(body.node).collect(),
+            ..remainder
+        })
+    }
+
+    /// `captures` has the name of each value that the node which owns the graph captures.
+    fn graph(&mut self, graph: &Graph, captures: &[Arc<str>]) -> Result<GraphProto, FormatError> {
+        let names = Names::choose(graph, captures, &self.visible);
+        let mut proto = GraphProto { name: graph.name.to_string(), ..restore(&graph.details) };
+        let declare = |name: &str, info: &ValueInfo| ValueInfoProto { name: name.into(), ..value_info(info) };
+        let mut aliases = Vec::new();
+        for (port, name) in graph.outputs.iter().zip(&names.ports) {
+            proto.output.push(declare(name, &port.info));
+            if *name != names[port.value] {
+                let (input, output) = (vec![names[port.value].to_string()], vec![name.to_string()]);
+                aliases.push(NodeProto { op_type: "Identity".into(), input, output, ..NodeProto::default() });
+            }
+        }
+        let outputs: FxHashMap<&str, usize> = names.ports.iter().map(|name| &**name).zip(0..).collect();
+        // Inputs and initializers are in scope from the start, wherever their nodes are.
+        let leaves =
+            graph.nodes().filter(|(_, node)| !matches!(node.op, Op::Onnx(_)) || omitted_weight(node).is_some());
+        self.visible.push(leaves.flat_map(|(id, _)| graph.results(id)).map(|value| names[value].clone()).collect());
+        for (id, node) in graph.nodes() {
+            let mut results = graph.results(id).map(|value| declare(&names[value], &graph[value])).collect_vec();
+            let initializer = |tensor: &Tensor| {
+                graph.results(id).next().map(|value| {
+                    let remainder = restore::<ValueRemainder>(&graph[value].details).initializer;
+                    put_tensor(tensor, TensorProto { name: names[value].to_string(), ..remainder })
+                })
+            };
+            match (&node.op, omitted_weight(node)) {
+                (Op::Capture(_), _) => continue,
+                (Op::Input { default }, _) => {
+                    proto.initializer.extend(default.as_ref().and_then(initializer));
+                    proto.input.append(&mut results);
+                }
+                (Op::Constant(tensor), _) => {
+                    proto.initializer.extend(initializer(tensor));
+                    results.retain(|info| !info.doc_string.is_empty() || !info.metadata_props.is_empty());
+                }
+                (_, Some(tensor)) => {
+                    proto.initializer.extend(results.pop().map(|info| TensorProto { name: info.name, ..tensor }));
+                }
+                (Op::Onnx(op), _) => {
+                    let output = results.iter().map(|info| info.name.clone()).collect();
+                    proto.node.push(NodeProto { output, ..self.node(node, op, &names)? });
+                }
+                (core, _) => return Err(FormatError::CoreOperator(core.name().into())),
+            }
+            for info in results.into_iter().filter(says_something) {
+                match outputs.get(info.name.as_str()).map(|&position| &mut proto.output[position]) {
+                    Some(output) if output.r#type.is_none() => output.r#type = info.r#type,
+                    Some(output) if output.r#type == info.r#type => {}
+                    _ => proto.value_info.push(info),
+                }
+            }
+            if let Some(visible) = self.visible.last_mut() {
+                visible.extend(graph.results(id).map(|value| names[value].clone()));
+            }
+        }
+        self.visible.pop();
+        proto.node.extend(aliases.into_iter().unique_by(|alias| alias.output.clone()));
+        names::separate_nodes(&mut proto.node);
+        Ok(proto)
+    }
+
+    fn node(&mut self, node: &Node, op: &OnnxOp, names: &Names) -> Result<NodeProto, FormatError> {
+        let remainder: NodeProto = restore(&node.details);
+        let captures = node.captures.iter().map(|&value| names[value].clone()).collect_vec();
+        Ok(NodeProto {
+            name: node.name.to_string(),
+            domain: op.domain.clone(),
+            op_type: op.op_type.clone(),
+            overload: op.overload.clone(),
+            input: node.operands.iter().map(|operand| operand.map_or("", |value| &names[value]).into()).collect(),
+            attribute: self.attributes(op.attributes.iter(), &remainder.attribute, &captures)?,
+            ..remainder
+        })
+    }
+
+    fn attributes<'a>(
+        &mut self,
+        attributes: impl Iterator<Item = (&'a String, &'a Attribute)>,
+        remainders: &[AttributeProto],
+        captures: &[Arc<str>],
+    ) -> Result<Vec<AttributeProto>, FormatError> {
+        let remainders: FxHashMap<_, _> = remainders.iter().map(|remainder| (&remainder.name, remainder)).collect();
+        let nothing = AttributeProto::default();
+        let export = |(name, value): (&String, &Attribute)| {
+            let remainder = remainders.get(name).copied().unwrap_or(&nothing);
+            let proto = self.attribute(value, remainder, captures)?;
+            Ok(AttributeProto { name: name.clone(), doc_string: remainder.doc_string.clone(), ..proto })
+        };
+        attributes.map(export).collect()
+    }
+
+    fn attribute(
+        &mut self,
+        value: &Attribute,
+        remainder: &AttributeProto,
+        captures: &[Arc<str>],
+    ) -> Result<AttributeProto, FormatError> {
+        use AttributeType as Kind;
+        let of = AttributeProto::of_kind;
+        let tensor =
+            |tensor, remainder: Option<&TensorProto>| put_tensor(tensor, remainder.cloned().unwrap_or_default());
+        let ty = |ty: &Type, original: Option<&_>| original.cloned().or_else(|| types::ty(ty)).unwrap_or_default();
+        Ok(match value {
+            Attribute::Int(value) => AttributeProto { i: Some(*value), ..of(Kind::Int) },
+            Attribute::Float(value) => AttributeProto { f: Some(*value), ..of(Kind::Float) },
+            Attribute::String(value) => AttributeProto { s: Some(value.clone()), ..of(Kind::String) },
+            Attribute::Tensor(value) => {
+                AttributeProto { t: Some(tensor(value, remainder.t.as_ref())), ..of(Kind::Tensor) }
+            }
+            Attribute::Graph(value) => AttributeProto { g: Some(self.subgraph(value, captures)?), ..of(Kind::Graph) },
+            Attribute::Type(value) => {
+                AttributeProto { tp: Some(ty(value, remainder.tp.as_ref())), ..of(Kind::TypeProto) }
+            }
+            Attribute::Ints(values) => AttributeProto { ints: values.clone(), ..of(Kind::Ints) },
+            Attribute::Floats(values) => AttributeProto { floats: values.clone(), ..of(Kind::Floats) },
+            Attribute::Strings(values) => AttributeProto { strings: values.clone(), ..of(Kind::Strings) },
+            Attribute::Tensors(values) => {
+                let tensors = values.iter().enumerate().map(|(at, value)| tensor(value, remainder.tensors.get(at)));
+                AttributeProto { tensors: tensors.collect(), ..of(Kind::Tensors) }
+            }
+            Attribute::Graphs(values) => {
+                let graphs = values.iter().map(|value| self.subgraph(value, captures)).try_collect()?;
+                AttributeProto { graphs, ..of(Kind::Graphs) }
+            }
+            Attribute::Types(values) => {
+                let types = values.iter().enumerate().map(|(at, value)| ty(value, remainder.type_protos.get(at)));
+                AttributeProto { type_protos: types.collect(), ..of(Kind::TypeProtos) }
+            }
+            Attribute::Reference { name, kind } => {
+                AttributeProto { ref_attr_name: name.clone(), r#type: *kind, ..AttributeProto::default() }
+            }
+            Attribute::Omitted(placeholder) => omitted_attribute(placeholder),
+        })
+    }
+
+    fn subgraph(&mut self, graph: &Graph, captures: &[Arc<str>]) -> Result<GraphProto, FormatError> {
+        let proto = self.graph(graph, captures)?;
+        // ONNX's checker and its text syntax both want a name.
+        Ok(if proto.name.is_empty() { GraphProto { name: "subgraph".into(), ..proto } } else { proto })
+    }
+}
+
+fn omitted_attribute(placeholder: &Placeholder) -> AttributeProto {
+    match placeholder {
+        Placeholder::Other { kind, count } => omitted::attribute((*kind).try_into().unwrap_or_default(), *count),
+        Placeholder::Tensor(ty) => {
+            let dims = ty.shape.iter().map(|size| size.constant_term()).collect();
+            let mut tensor = TensorProto { data_type: ty.dtype.code(), dims, ..TensorProto::default() };
+            omitted::omit(&mut tensor);
+            AttributeProto { t: Some(tensor), ..AttributeProto::of_kind(AttributeType::Tensor) }
+        }
+    }
+}
+
+/// The initializer that a node stands for, if it is one whose data was omitted.
+fn omitted_weight(node: &Node) -> Option<TensorProto> {
+    node.details.get::<OmittedInitializer>()?;
+    let Op::Onnx(op) = &node.op else { return None };
+    let Attribute::Omitted(placeholder) = op.attributes.get("value")? else { return None };
+    omitted_attribute(placeholder).t
+}
+
+fn says_something(info: &ValueInfoProto) -> bool {
+    !info.name.is_empty() && (info.r#type.is_some() || !info.doc_string.is_empty() || !info.metadata_props.is_empty())
+}
+
+fn opsets(opsets: &IndexMap<String, i64>) -> Vec<OperatorSetIdProto> {
+    opsets.iter().map(|(domain, &version)| OperatorSetIdProto { domain: domain.clone(), version }).collect()
+}

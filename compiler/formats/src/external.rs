@@ -1,0 +1,99 @@
+//! Tensor data in files beside the model.
+
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use crate::proto::tensor_proto::DataLocation;
+use crate::proto::{StringStringEntryProto, TensorProto};
+use crate::{FormatError, Problem, read_file, write_file};
+
+/// The files that a model may read, each mapped once.
+pub(crate) struct Folder<'p> {
+    path: Option<&'p Path>,
+    mapped: FxHashMap<String, Bytes>,
+}
+
+impl<'p> Folder<'p> {
+    /// With no path, every external tensor is an error.
+    pub fn new(path: Option<&'p Path>) -> Folder<'p> {
+        Folder { path, mapped: FxHashMap::default() }
+    }
+
+    /// The bytes that the entries of a tensor point to; `needed` of them unless the entries say otherwise.
+    pub fn read(&mut self, entries: &[StringStringEntryProto], needed: usize) -> Result<Bytes, Problem> {
+        let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key, default| entry(key).map_or(Ok(default), |n| n.parse().or(Err(Problem::ExternalEntry(key))));
+        let location = entry("location").filter(|name| !name.is_empty()).ok_or(Problem::ExternalEntry("location"))?;
+        let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", needed)?);
+        let folder = self.path.ok_or_else(|| Problem::NoFolder(location.clone()))?;
+        if !self.mapped.contains_key(location) {
+            let bytes = read_file(&confine(folder, location)?).map_err(|error| Problem::Unreadable(error.into()))?;
+            self.mapped.insert(location.clone(), bytes);
+        }
+        let (file, end) = (&self.mapped[location], offset.saturating_add(length));
+        if end > file.len() {
+            return Err(Problem::TruncatedData { path: folder.join(location), found: file.len(), expected: end });
+        }
+        Ok(file.slice(offset..end))
+    }
+}
+
+/// The real path of a regular file in `folder`.
+fn confine(folder: &Path, location: &str) -> Result<PathBuf, Problem> {
+    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(Problem::Escapes(location.into()));
+    }
+    let path = folder.join(location);
+    let resolve = |link: &Path| {
+        link.canonicalize().map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => Problem::MissingData(path.clone()),
+            _ => Problem::Unreadable(FormatError::Read { path: path.clone(), cause }.into()),
+        })
+    };
+    let (real, folder) = (resolve(&path)?, resolve(folder)?);
+    // In the Hugging Face cache, each file under `REPOSITORY/snapshots` is a link into `REPOSITORY/blobs`.
+    let snapshots = folder.ancestors().filter(|ancestor| ancestor.ends_with("snapshots"));
+    let mut blobs = snapshots.map(|snapshots| snapshots.with_file_name("blobs"));
+    if !real.starts_with(&folder) && !blobs.any(|blobs| real.parent() == Some(&blobs)) {
+        return Err(Problem::Escapes(location.into()));
+    }
+    if real.is_file() { Ok(real) } else { Err(Problem::MissingData(path)) }
+}
+
+/// A file of external data that is being put together.
+#[derive(Debug)]
+pub struct DataFile {
+    path: PathBuf,
+    chunks: Vec<Bytes>,
+    length: usize,
+}
+
+impl DataFile {
+    /// The data file of the model that will be written to `model`: its name with `.data` added.
+    pub fn beside(model: &Path) -> DataFile {
+        DataFile { path: model.with_added_extension("data"), chunks: Vec::new(), length: 0 }
+    }
+
+    /// Moves the raw data of a tensor to the end of this file, and leaves a reference in its place.
+    pub fn take(&mut self, tensor: &mut TensorProto) {
+        const PADDING: &[u8] = &[0; 64];
+        let (offset, data) = (self.length.next_multiple_of(PADDING.len()), std::mem::take(&mut tensor.raw_data));
+        tensor.set_data_location(DataLocation::External);
+        tensor.external_data = vec![
+            StringStringEntryProto::new("location", self.path.file_name().unwrap_or_default().display()),
+            StringStringEntryProto::new("offset", offset),
+            StringStringEntryProto::new("length", data.len()),
+        ];
+        self.chunks.push(Bytes::from_static(&PADDING[..offset - self.length]));
+        self.length = offset + data.len();
+        self.chunks.push(data);
+    }
+
+    /// Writes the file, unless it holds no tensor.
+    pub fn write(&self) -> Result<(), FormatError> {
+        if self.chunks.is_empty() { Ok(()) } else { write_file(&self.path, &self.chunks) }
+    }
+}
