@@ -104,6 +104,13 @@ impl Builder<'_> {
         self.require(a, Relation::Equal, b, problem).map(|()| size)
     }
 
+    /// Requires a size to be a multiple of a positive divisor, and gives the quotient.
+    pub fn exact_quotient(&mut self, size: &Dim, divisor: impl Into<Dim>, problem: &str) -> Result<Dim> {
+        let divisor = divisor.into();
+        let quotient = size.div_floor(&divisor);
+        self.require_equal(size, &quotient * divisor, problem).map(|_| quotient)
+    }
+
     /// Requires the operand called `what` to have this shape.
     pub fn require_shape(&mut self, array: &Array, shape: &[Dim], what: &str) -> Result<()> {
         if **array.shape() == *shape {

@@ -54,6 +54,13 @@ impl Builder<'_> {
         self.known(&value.max(0)).filter(|size| !is_signed(size)).map_or_else(|| self.bind(value, false), Ok)
     }
 
+    /// Like [`Builder::size`], but a negative value is an error, which `problem` describes.
+    pub fn checked_size(&mut self, value: &Expr, problem: &str) -> Result<Dim> {
+        let signed = self.integer(value)?;
+        self.require_at_most(0, signed, problem)?;
+        self.size(value)
+    }
+
     /// The elements of the operand called `what`, a short list of integers whose length is known.
     pub fn elements(&mut self, list: &Array, what: &str) -> Result<Vec<Expr>> {
         ensure!(list.dtype().is_integer() && list.rank() <= 1, "{what} must be a list of integers, not {}", list.ty());
@@ -77,13 +84,7 @@ impl Builder<'_> {
     /// The entries of a list of sizes. A negative one is an error.
     pub fn sizes(&mut self, list: &Array, what: &str) -> Result<Vec<Dim>> {
         let problem = format!("an entry of {what} is negative");
-        let elements = self.elements(list, what)?;
-        let size = |element: &Expr| {
-            let value = self.integer(element)?;
-            self.require_at_most(0, &value, &problem)?;
-            self.size(element)
-        };
-        elements.iter().map(size).collect()
+        self.elements(list, what)?.iter().map(|element| self.checked_size(element, &problem)).collect()
     }
 
     fn bind(&mut self, value: Expr, signed: bool) -> Result<Dim> {
@@ -91,7 +92,11 @@ impl Builder<'_> {
         if let Some(symbol) = self.symbols.bound.get(&key) {
             return Ok(symbol.clone().into());
         }
-        let (operand, symbol) = (self.scalar(key.0.clone())?, self.fresh_symbol(signed));
+        let operand = self.scalar(key.0.clone())?;
+        if let Some(constant) = self.known(&operand.at(&[])).filter(|value| value.as_i64().is_some()) {
+            return Ok(if signed { constant } else { constant.maximum(0) });
+        }
+        let symbol = self.fresh_symbol(signed);
         self.add(Node::new(Op::Size(symbol.clone()), [operand.value()]), []);
         self.symbols.bound.insert(key, symbol.clone());
         Ok(symbol.into())

@@ -26,6 +26,10 @@ elementwise! {
 operators! {
     /// Multiplies negative elements by a slope that is broadcast to them.
     PRelu {}
+    /// [`Swish`] of a gate, times a value.
+    SwiGlu { alpha: f32 = 1.0 }
+    /// [`Gelu`] of a gate, times a value.
+    GeGlu { approximate: Approximation = Approximation::None }
 }
 
 choices! {
@@ -73,5 +77,24 @@ impl Expand for PRelu {
         ensure!(call.opset >= 7 || slope.shape().count() == 1, "a slope for each channel needs opset 7");
         let slope = b.broadcast(&slope, x.shape())?;
         Ok(b.compute(x.shape(), |i| x.at(i).lt(0).select(x.at(i) * slope.at(i), x.at(i)))?.into())
+    }
+}
+
+/// `activation` of the first operand times the second, which has the same shape.
+fn gated(b: &mut Builder, call: &Call, activation: impl FnOnce(&Expr) -> Expr) -> Result<Results> {
+    let [gate, value] = call.inputs()?;
+    b.require_shape(&value, gate.shape(), "B")?;
+    Ok(b.compute(gate.shape(), |i| activation(&gate.at(i)) * value.at(i))?.into())
+}
+
+impl Expand for SwiGlu {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        gated(b, call, |gate| swish(gate, self.alpha))
+    }
+}
+
+impl Expand for GeGlu {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        gated(b, call, |gate| gelu(gate, self.approximate))
     }
 }

@@ -23,23 +23,24 @@ impl CastRules {
     pub fn convert(&self, x: &Expr, to: DType) -> Expr {
         match to {
             _ if to == x.dtype() => x.clone(),
-            DType::F8E8M0 => self.power_of_two(&x.cast(DType::F32)),
+            DType::F8E8M0 => self.power_of_two(&x.cast(DType::F64)),
             _ if self.saturate && to.is_float() && to.bits() <= 8 => x.convert(MapOp::SaturatingCast, to),
             _ => x.cast(to),
         }
     }
 
-    /// A `float8e8m0` is the exponent field of a `float`, with 255 for NaN.
+    /// A `float8e8m0` is an exponent with a bias of 127, or 255 for NaN. It is read off the bits of a `double`.
     fn power_of_two(&self, x: &Expr) -> Expr {
-        const FRACTION_BITS: i32 = 23;
-        let bits = x.abs().convert(MapOp::Bitcast, DType::U32);
-        let carry = match self.round_mode {
+        const FRACTION_BITS: i64 = 52;
+        const NAN: i64 = 255;
+        let carry: i64 = match self.round_mode {
             RoundMode::Up => (1 << FRACTION_BITS) - 1,
             RoundMode::Down => 0,
             RoundMode::Nearest => 1 << (FRACTION_BITS - 1),
         };
-        let exponent = ((bits + carry) >> FRACTION_BITS).min(if self.saturate { 254 } else { 255 });
-        x.equals(x).select(exponent, 255).cast(DType::U8).convert(MapOp::Bitcast, DType::F8E8M0)
+        let exponent = ((x.abs().convert(MapOp::Bitcast, DType::I64) + carry) >> FRACTION_BITS) - 1023 + 127;
+        let exponent = exponent.max(0).min(if self.saturate { NAN - 1 } else { NAN });
+        x.equals(x).select(exponent, NAN).cast(DType::U8).convert(MapOp::Bitcast, DType::F8E8M0)
     }
 
     fn convert_array(&self, b: &mut Builder, x: Array, to: DType) -> Result<Results> {

@@ -22,9 +22,7 @@ impl Groups {
     /// One of `count` equal parts of some channels.
     pub(crate) fn share(b: &mut Builder, channels: &Dim, count: i64) -> Result<Dim> {
         ensure!((1..=i32::MAX.into()).contains(&count), "there cannot be {count} groups");
-        let share = channels.div_floor(count);
-        b.require_equal(&share * count, channels, &format!("the channels do not divide into {count} groups"))?;
-        Ok(share)
+        b.exact_quotient(channels, count, &format!("the channels do not divide into {count} groups"))
     }
 
     /// The tensor `[batch, count * outputs, sizes..]` of `element(item, group, output in the group, place)`.

@@ -121,7 +121,9 @@ fn is_infinity(x: &Expr, sign: f64, detect: bool) -> Expr {
 /// The remainder with the sign of the divisor.
 fn floored_remainder(x: &Expr, y: &Expr) -> Expr {
     let rest = x % y;
-    (rest.differs(0) & (rest.lt(0) ^ y.lt(0))).select(&rest + y, &rest)
+    let rest = (rest.differs(0) & (rest.lt(0) ^ y.lt(0))).select(&rest + y, &rest);
+    // A float's zero has a sign too.
+    if x.dtype().is_float() { y.lt(0).select(-rest.abs(), rest.abs()) } else { rest }
 }
 
 fn fold(b: &mut Builder, op: MapOp, operands: &[Array]) -> Result<Array> {

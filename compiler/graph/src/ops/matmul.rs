@@ -10,6 +10,8 @@ operators! {
     MatMul {}
     /// `alpha * A * B + beta * C`, with either matrix transposed.
     Gemm { alpha: f32 = 1.0, beta: f32 = 1.0, trans_a as "transA": bool = false, trans_b as "transB": bool = false }
+    /// Multiplies each row by the matrices of a stack that its indices choose, and adds their biases.
+    GroupedMatMul { trans_b as "transB": bool = false }
 }
 
 /// The index maps of a product with NumPy's rules.
@@ -69,11 +71,19 @@ impl Expand for MatMul {
     }
 }
 
+/// An index or a shape with its last two entries swapped if `flip` is set.
+fn oriented(dims: &[Dim], flip: bool) -> Vec<Dim> {
+    match dims {
+        [batch @ .., row, column] if flip => [batch, &[column.clone(), row.clone()]].concat(),
+        _ => dims.to_vec(),
+    }
+}
+
 impl Expand for Gemm {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
         let ([left, right], bias) = (call.inputs()?, call.optional(2)?);
-        ensure!(left.rank() == 2 && right.rank() == 2, "{} and {} must be matrices", left.ty(), right.ty());
-        let oriented = |dims: &[Dim], flip| if flip { dims.iter().rev().cloned().collect() } else { dims.to_vec() };
+        ensure!(right.rank() == 2, "B must be a matrix, not {}", right.ty());
+        ensure!(left.rank() == 2 || call.opset >= 29, "A must be a matrix, not {}", left.ty());
         let product = Product::new(b, &oriented(left.shape(), self.trans_a), &oriented(right.shape(), self.trans_b))?;
         let bias = bias.filter(|_| self.beta != 0.0).map(|bias| b.broadcast(&bias, &product.shape)).transpose()?;
         let scaled = |x: Expr, factor| if factor == 1.0 { x } else { in_floats(&x, |x| scaled(x.clone(), factor)) };
@@ -82,5 +92,31 @@ impl Expand for Gemm {
             bias.iter().fold(scaled(sum, self.alpha), |sum, bias| sum + scaled(bias.at(i), self.beta))
         });
         Ok(result?.into())
+    }
+}
+
+impl Expand for GroupedMatMul {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let ([x, weights, choices], bias) = (call.inputs()?, call.optional(3)?);
+        let ([rows, depth], [groups, matrix @ ..], [_, chosen]) =
+            (&x.shape()[..], &weights.shape()[..], &choices.shape()[..])
+        else {
+            return Err(invalid!("the input and group_indices must be matrices, and the weights a stack of them"));
+        };
+        ensure!(matrix.len() == 2, "{} must be a stack of matrices", weights.ty());
+        let columns = &oriented(matrix, self.trans_b)[1];
+        b.require_equal(&oriented(matrix, self.trans_b)[0], depth, "the input and the weights do not multiply")?;
+        b.require_shape(&choices, &[rows.clone(), chosen.clone()], "group_indices")?;
+        bias.iter().try_for_each(|bias| b.require_shape(bias, &[groups.clone(), columns.clone()], "the bias"))?;
+        let products = b.compute([rows.clone(), chosen.clone(), columns.clone()], |i| {
+            Expr::lookup(choices.at(&i[..2]).cast(DType::I64), groups, |group| {
+                let sum = Expr::sum(std::slice::from_ref(depth), |k| {
+                    let entry = oriented(&[k[0].clone(), i[2].clone()], self.trans_b);
+                    x.at(&[i[0].clone(), k[0].clone()]) * weights.at(&[vec![group.clone()], entry].concat())
+                });
+                bias.iter().fold(sum, |sum, bias| sum + bias.at(&[group.clone(), i[2].clone()]))
+            })
+        });
+        Ok(products?.into())
     }
 }

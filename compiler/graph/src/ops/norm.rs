@@ -7,6 +7,10 @@ operators! {
     LayerNormalization { axis: i64 = -1, epsilon: f32 = 1e-5, stash_type: DType = DType::F32 }
     /// Divides by the root mean square over the axes from `axis` on, then scales.
     RmsNormalization { axis: i64 = -1, epsilon: f32 = 1e-5, stash_type: DType = DType::F32 }
+    /// Standardises over some axes, or over all if there are none.
+    MeanVarianceNormalization { axes: Vec<i64> = vec![0, 2, 3], epsilon: f32 = 1e-9 }
+    /// Divides by the p-norm along an axis, where that is not 0.
+    LpNormalization { axis: i64 = -1, p: i64 = 2 }
 }
 
 /// The mean of `element(index)` along some axes of a shape, which stay with size 1, passed through `finish`.
@@ -29,11 +33,16 @@ pub(crate) fn centre(b: &mut Builder, x: &Array, axes: &[usize]) -> Result<(Arra
 }
 
 /// `finish` of the mean square along some axes. Narrow floats give `float`.
-fn mean_square(b: &mut Builder, x: &Array, axes: &[usize], finish: impl FnOnce(Expr) -> Expr) -> Result<Array> {
+pub(crate) fn mean_square(
+    b: &mut Builder,
+    x: &Array,
+    axes: &[usize],
+    finish: impl FnOnce(Expr) -> Expr,
+) -> Result<Array> {
     average(b, x.shape(), axes, |i| widened(x.at(i)) * widened(x.at(i)), finish)
 }
 
-fn inverse_root(variance: Expr, epsilon: f32) -> Expr {
+pub(crate) fn inverse_root(variance: Expr, epsilon: f32) -> Expr {
     variance.like(1) / (variance + epsilon).sqrt()
 }
 
@@ -57,7 +66,7 @@ pub(crate) fn rms_normalise(
 }
 
 /// `x` in the type that its statistics are computed in: the stash type, but never a narrower one than its own.
-fn stashed(b: &mut Builder, x: &Array, stash_type: DType) -> Result<Array> {
+pub(crate) fn stashed(b: &mut Builder, x: &Array, stash_type: DType) -> Result<Array> {
     ensure!(stash_type.is_float(), "stash_type must be a float type, not {stash_type}");
     if stash_type == DType::F64 { b.cast(x, stash_type) } else { Ok(x.clone()) }
 }
@@ -86,5 +95,28 @@ impl Expand for RmsNormalization {
         let axes = (axis(self.axis, x.rank())?..x.rank()).collect_vec();
         let precise = stashed(b, &x, self.stash_type)?;
         Ok(rms_normalise(b, &precise, &axes, self.epsilon, (&scale, None), scale.dtype())?.0.into())
+    }
+}
+
+impl Expand for MeanVarianceNormalization {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let axes = if self.axes.is_empty() { (0..x.rank()).collect() } else { axes(&self.axes, x.rank())? };
+        let (_, centred) = centre(b, &x, &axes)?;
+        let deviation = mean_square(b, &centred, &axes, |variance| variance.sqrt() + self.epsilon)?;
+        Ok(b.map([&centred, &deviation], |[centred, deviation]| (centred / deviation).cast(x.dtype()))?.into())
+    }
+}
+
+impl Expand for LpNormalization {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let axes = [axis(self.axis, x.rank())?];
+        // Dividing by the greatest magnitude first keeps the powers from overflowing or vanishing.
+        let usable = |peak: Expr, _: &[Dim]| (peak.gt(0) & peak.lt(f64::INFINITY)).select(peak, 1);
+        let peak = b.reduce_with(ReduceOp::Max, x.shape(), &axes, true, |i| widened(x.at(i)).abs(), usable)?;
+        let scaled = b.map([&x, &peak], |[x, peak]| widened(x) / peak)?;
+        let norm = super::pool::norm(b, &scaled, &axes, self.p)?;
+        Ok(b.map([&scaled, &norm], |[scaled, norm]| norm.differs(0).select(scaled / &norm, 0).cast(x.dtype()))?.into())
     }
 }

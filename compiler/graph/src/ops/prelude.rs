@@ -10,9 +10,14 @@ pub(crate) use crate::expand::{
 pub(crate) use crate::formula::{MapOp, ReduceOp};
 pub(crate) use crate::{Array, Expr};
 
-/// A narrow float as `float`, for a value that passes from one formula of an operator to the next.
+/// The type in which a value passes from one formula of an operator to the next: `float` for narrow floats.
+pub(crate) fn widened_type(dtype: DType) -> DType {
+    if dtype.is_narrow_float() { DType::F32 } else { dtype }
+}
+
+/// A value as its [`widened_type`].
 pub(crate) fn widened(x: Expr) -> Expr {
-    if x.dtype().is_narrow_float() { x.cast(DType::F32) } else { x }
+    x.cast(widened_type(x.dtype()))
 }
 
 /// A size as a number of this type.
@@ -21,10 +26,14 @@ pub(crate) fn number(size: impl Into<Dim>, dtype: DType) -> Expr {
     size.as_i64().map_or_else(|| Expr::index(size).cast(dtype), |size| Expr::int(dtype, size))
 }
 
+/// An `int64` position along an axis, with a negative one counted from the end.
+pub(crate) fn wrapped(position: Expr, size: &Dim) -> Expr {
+    position.lt(0).select(&position + Expr::index(size), &position)
+}
+
 /// `body(position)` for a position from the data, counted from the end if negative. One out of range fails the run.
 pub(crate) fn lookup_wrapped(position: Expr, size: &Dim, body: impl FnOnce(Dim) -> Expr) -> Expr {
-    let position = position.cast(DType::I64);
-    Expr::lookup(position.lt(0).select(&position + Expr::index(size), &position), size, body)
+    Expr::lookup(wrapped(position.cast(DType::I64), size), size, body)
 }
 
 /// An index with 0 along some axes, which reads what was reduced over them.
@@ -48,5 +57,19 @@ pub(crate) fn attribute_or_operand(
     match attribute {
         Some(list) => Ok(Some(list.clone())),
         None => call.optional(position)?.map(|operand| b.ints(&operand, what)).transpose(),
+    }
+}
+
+/// Like [`attribute_or_operand`], for a required list whose entries may be known only at run time.
+pub(crate) fn attribute_or_elements(
+    b: &mut Builder,
+    attribute: &Option<Vec<i64>>,
+    call: &Call,
+    position: usize,
+    what: &str,
+) -> Result<Vec<Expr>> {
+    match attribute {
+        Some(list) => Ok(list.iter().map(|&entry| Expr::index(entry)).collect()),
+        None => b.elements(&call.input(position)?, what),
     }
 }

@@ -76,6 +76,8 @@ macro_rules! for_each_operator {
                 activation::Mish,
                 activation::Gelu,
                 activation::Shrink,
+                activation::SwiGlu = "SwiGLU",
+                activation::GeGlu = "GeGLU",
                 // Conversions
                 cast::Cast,
                 cast::CastLike,
@@ -83,6 +85,9 @@ macro_rules! for_each_operator {
                 // Generators
                 generate::Constant,
                 generate::ConstantOfShape,
+                generate::Range,
+                generate::EyeLike,
+                generate::OneHot,
                 // Shapes
                 shape::Identity,
                 shape::ShapeOf = "Shape",
@@ -96,6 +101,15 @@ macro_rules! for_each_operator {
                 shape::Concat,
                 // Parts of tensors
                 slice::Slice,
+                slice::Split,
+                slice::Trilu,
+                pad::Pad,
+                pad::CenterCropPad,
+                // Regular movements
+                rearrange::Tile,
+                rearrange::DepthToSpace,
+                rearrange::SpaceToDepth,
+                rearrange::ReverseSequence,
                 // Gathers
                 gather::Gather,
                 gather::GatherElements,
@@ -103,8 +117,11 @@ macro_rules! for_each_operator {
                 // Products
                 matmul::MatMul,
                 matmul::Gemm,
+                matmul::GroupedMatMul,
+                einsum::Einsum,
                 // Convolutions
                 conv::Conv,
+                conv_transpose::ConvTranspose,
                 // Pooling
                 pool::MaxPool,
                 pool::AveragePool,
@@ -129,8 +146,17 @@ macro_rules! for_each_operator {
                 softmax::Softmax,
                 softmax::LogSoftmax,
                 softmax::Hardmax,
+                // Losses
+                loss::NegativeLogLikelihoodLoss,
+                loss::SoftmaxCrossEntropyLoss,
                 // Normalisations
                 norm::LayerNormalization,
+                norm::MeanVarianceNormalization,
+                norm::LpNormalization,
+                channel_norm::BatchNormalization,
+                channel_norm::InstanceNormalization,
+                channel_norm::GroupNormalization,
+                channel_norm::Lrn = "LRN",
                 norm::RmsNormalization = "RMSNormalization",
             }
         }

@@ -5,6 +5,10 @@ use super::prelude::*;
 operators! {
     /// Takes a strided range of some axes. Before opset 10 its arguments are attributes.
     Slice { starts: Option<Vec<i64>>, ends: Option<Vec<i64>>, axes: Option<Vec<i64>> }
+    /// Cuts an axis into parts of given lengths, or else of equal length but for the last.
+    Split { axis: i64 = 0, split: Option<Vec<i64>>, num_outputs: Option<i64> }
+    /// Keeps the part of each matrix on one side of a diagonal, and zeroes the rest.
+    Trilu { upper: bool = true }
 }
 
 /// The entries of an axis that a slice takes.
@@ -39,18 +43,15 @@ fn position(b: &mut Builder, bound: &Expr, size: &Dim) -> Result<Expr> {
             }
             Ok(if bound > 0 { Expr::index(size) } else { Expr::index(-1) })
         }
-        _ => Ok(bound.lt(0).select(bound + Expr::index(size), bound)),
+        _ => Ok(wrapped(bound.clone(), size)),
     }
 }
 
 impl Expand for Slice {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
         let x = call.input(0)?;
-        let mut bounds = |attribute: &Option<Vec<i64>>, position, what| match attribute {
-            Some(list) => Ok(list.iter().map(|&bound| Expr::index(bound)).collect()),
-            None => b.elements(&call.input(position)?, what),
-        };
-        let (starts, ends) = (bounds(&self.starts, 1, "starts")?, bounds(&self.ends, 2, "ends")?);
+        let starts = attribute_or_elements(b, &self.starts, call, 1, "starts")?;
+        let ends = attribute_or_elements(b, &self.ends, call, 2, "ends")?;
         let given = attribute_or_operand(b, &self.axes, call, 3, "the axes")?;
         let axes = axes(&given.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
         let steps = match call.optional(4)? {
@@ -68,5 +69,42 @@ impl Expand for Slice {
         let shape: Shape = taken.iter().map(|taken| &taken.count).collect();
         let index = |i: &[Dim]| taken.iter().zip(i).map(|(taken, i)| &taken.first + i * &taken.step).collect_vec();
         Ok(b.compute(shape, |i| x.at(&index(i)))?.into())
+    }
+}
+
+impl Expand for Split {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        let axis = axis(self.axis, x.rank())?;
+        let (size, parts) = (&x.shape()[axis], call.result_count());
+        ensure!(parts > 0, "it has no outputs");
+        ensure!(self.num_outputs.is_none_or(|stated| stated == parts as i64), "num_outputs must be {parts}");
+        let lengths = match (&self.split, call.optional(1)?.filter(|split| split.shape().count() != 0)) {
+            (Some(split), _) => split.iter().map(|&length| Dim::from(length)).collect(),
+            (None, Some(split)) => b.sizes(&split, "split")?,
+            (None, None) if call.opset < 18 => vec![b.exact_quotient(size, parts, "the parts are not equal")?; parts],
+            (None, None) => {
+                let length = size.div_ceil(parts);
+                [vec![length.clone(); parts - 1], vec![size - length * (parts - 1)]].concat()
+            }
+        };
+        ensure!(lengths.len() == parts, "split has {} entries for {parts} outputs", lengths.len());
+        lengths.iter().try_for_each(|length| b.check_shape(&[length.clone()].into()))?;
+        b.require_equal(lengths.iter().sum::<Dim>(), size, "the parts do not add up to the axis")?;
+        let starts = lengths.iter().scan(Dim::ZERO, |start, length| Some(std::mem::replace(start, &*start + length)));
+        starts.zip(&lengths).map(|(start, length)| b.narrow(&x, axis, start, length)).collect()
+    }
+}
+
+impl Expand for Trilu {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let x = call.input(0)?;
+        ensure!(x.rank() >= 2, "{} holds no matrices", x.ty());
+        let k = call.optional(1)?.map_or(Ok(Expr::index(0)), |k| b.only_element(&k, "k"))?;
+        let triangle = b.compute(x.shape(), |i| {
+            let diagonal = Expr::index(&i[x.rank() - 1] - &i[x.rank() - 2]);
+            if self.upper { diagonal.ge(k) } else { diagonal.le(k) }.select(x.at(i), 0)
+        });
+        Ok(triangle?.into())
     }
 }

@@ -39,6 +39,13 @@ impl Slide {
         (&self.kernel - 1) * self.dilation + 1
     }
 
+    /// Pads both ends alike, if `total` is positive. An odd element goes to the start unless `auto_pad` says otherwise.
+    pub(crate) fn share_padding(&mut self, total: Dim, auto_pad: AutoPad) {
+        let total = total.maximum(0);
+        self.before = if auto_pad == AutoPad::SameUpper { total.div_floor(2) } else { total.div_ceil(2) };
+        self.after = total - &self.before;
+    }
+
     /// The position in the unpadded axis of a tap of the window at a place.
     pub(crate) fn position(&self, place: &Dim, tap: &Dim) -> Dim {
         place * self.stride + tap * self.dilation - &self.before
@@ -111,9 +118,7 @@ impl Window {
         for (slide, size) in slides.iter_mut().zip(sizes) {
             if matches!(self.auto_pad, AutoPad::SameUpper | AutoPad::SameLower) {
                 slide.places = size.div_ceil(slide.stride);
-                let total = ((&slide.places - 1) * slide.stride + slide.reach() - size).maximum(0);
-                slide.before = if self.auto_pad == AutoPad::SameUpper { total.div_floor(2) } else { total.div_ceil(2) };
-                slide.after = total - &slide.before;
+                slide.share_padding((&slide.places - 1) * slide.stride + slide.reach() - size, self.auto_pad);
                 continue;
             }
             let room = size + &slide.before + &slide.after - slide.reach();
