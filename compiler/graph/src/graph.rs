@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use kiln_tensor::Tensor;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Array, Details, Fact, Formula, Kernel, Op, Type};
+use crate::{Array, Bundle, Details, Fact, Formula, Kernel, Op, Type};
 
 /// A node of a graph. Ids order as the nodes run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -150,6 +150,8 @@ pub struct Graph {
     pub facts: IndexSet<Fact>,
     /// What else the model says of it.
     pub details: Details,
+    /// In a graph of core operators, the inputs and outputs that begin a sequence or an optional, by name.
+    pub bundles: IndexMap<Arc<str>, Bundle>,
     /// An edge leads from a producer to each of its users.
     dag: DiGraph<Entry, ()>,
     values: Vec<(NodeId, ValueInfo)>,
@@ -239,7 +241,8 @@ impl Graph {
 
     /// A graph with this one's name, facts and details, but no nodes or outputs.
     pub fn emptied(&self) -> Graph {
-        Graph { name: self.name.clone(), facts: self.facts.clone(), details: self.details.clone(), ..Graph::default() }
+        let (name, facts) = (self.name.clone(), self.facts.clone());
+        Graph { name, facts, details: self.details.clone(), bundles: self.bundles.clone(), ..Graph::default() }
     }
 }
 

@@ -28,5 +28,5 @@ pub use model::{Function, Model};
 pub use op::{OnnxOp, Op};
 pub use rewriter::Rewriter;
 pub use routine::Routine;
-pub use types::Type;
+pub use types::{Bundle, Type};
 pub use visitor::Visitor;

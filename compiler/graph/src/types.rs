@@ -29,6 +29,26 @@ impl Type {
     }
 }
 
+/// How a value of ONNX is spelled in tensors, which are all that core operators know.
+///
+/// First comes the tensor itself, or the elements of all of a sequence's tensors along one axis. For a sequence an
+/// `int64` matrix follows, with each tensor's shape in a row of [`MAX_RANK`](crate::expand::MAX_RANK) that is padded
+/// with -1. For an optional a scalar `bool` comes last, and says whether there is a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bundle {
+    /// Whether it is a sequence.
+    pub sequence: bool,
+    /// Whether it is an optional.
+    pub optional: bool,
+}
+
+impl Bundle {
+    /// The number of tensors.
+    pub fn tensor_count(self) -> usize {
+        1 + usize::from(self.sequence) + usize::from(self.optional)
+    }
+}
+
 impl From<TensorType> for Type {
     fn from(tensor: TensorType) -> Type {
         Type::Tensor(tensor)

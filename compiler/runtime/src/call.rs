@@ -1,9 +1,10 @@
 //! Calls whose arguments are laid out once.
 
-use kiln_tensor::{DType, Tensor};
+use kiln_tensor::{DType, Datum, Tensor};
 
 use crate::abi::RawTensor;
-use crate::{Context, Entry, Port, RuntimeError, Status, Value};
+use crate::flatten::{assemble, flatten};
+use crate::{Context, Entry, Port, RuntimeError, Status};
 
 /// A call with its inputs and outputs in place, so that repeating it neither allocates nor copies.
 pub struct Call<'c> {
@@ -15,7 +16,7 @@ pub struct Call<'c> {
 }
 
 impl<'c> Call<'c> {
-    pub(crate) fn new(context: &'c mut Context, values: &[Value]) -> Result<Call<'c>, RuntimeError> {
+    pub(crate) fn new(context: &'c mut Context, values: &[Datum]) -> Result<Call<'c>, RuntimeError> {
         let descriptor = context.descriptor().clone();
         if values.len() > descriptor.inputs.len() {
             return Err(RuntimeError::InputCount { expected: descriptor.inputs.len(), found: values.len() });
@@ -23,7 +24,7 @@ impl<'c> Call<'c> {
         let mut call = Call { context, allocations: Vec::new(), inputs: 0, outputs: 0, has_outputs: false };
         let mut inputs = Vec::new();
         for (position, port) in descriptor.inputs.iter().enumerate() {
-            for tensor in values.get(position).unwrap_or(&Value::Absent).flatten(port)? {
+            for tensor in flatten(port, values.get(position))? {
                 inputs.push(tensor.map(|tensor| call.place_tensor(&tensor)).transpose()?.unwrap_or_default());
             }
         }
@@ -49,7 +50,7 @@ impl<'c> Call<'c> {
     }
 
     /// Copies of the outputs, after a run if the last one failed or there has been none.
-    pub fn outputs(&mut self) -> Result<Vec<Value>, RuntimeError> {
+    pub fn outputs(&mut self) -> Result<Vec<Datum>, RuntimeError> {
         if !self.has_outputs {
             self.run()?;
         }
@@ -57,11 +58,11 @@ impl<'c> Call<'c> {
             let (dtype, shape, bytes) = layout(&raw).ok_or_else(|| RuntimeError::Fault(format!("it gave {raw:?}")))?;
             Ok(Tensor::from_bytes(dtype, shape, self.context.read::<u8>(raw.data, bytes)?)?)
         });
-        let assemble = |port: &Port| {
+        let output = |port: &Port| {
             let parts: Result<Vec<Tensor>, RuntimeError> = tensors.by_ref().take(port.tensor_count()).collect();
-            Value::assemble(port, &parts?)
+            assemble(port, &parts?)
         };
-        self.context.descriptor().outputs.iter().map(assemble).collect()
+        self.context.descriptor().outputs.iter().map(output).collect()
     }
 
     fn output_count(&self) -> usize {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use kiln_tensor::Datum;
 
 use crate::abi::MAX_THREADS;
-use crate::{Call, Descriptor, Entry, KernelProfile, RuntimeError, Status, Value};
+use crate::{Call, Descriptor, Entry, KernelProfile, RuntimeError, Status};
 
 /// What runs a compiled program: the processor itself, or the interpreter. Addresses are the machine's own.
 pub trait Machine: Send {
@@ -54,15 +55,15 @@ impl Context {
         &self.descriptor
     }
 
-    /// Runs the model on inputs by position. Those missing at the end count as [`Value::Absent`].
-    pub fn run(&mut self, inputs: &[Value]) -> Result<Vec<Value>, RuntimeError> {
+    /// Runs the model on inputs by position. An empty optional, or an input missing at the end, takes its default.
+    pub fn run(&mut self, inputs: &[Datum]) -> Result<Vec<Datum>, RuntimeError> {
         let mut call = self.prepare(inputs)?;
         call.run()?;
         call.outputs()
     }
 
     /// Copies the inputs and makes room for the outputs, for a call that can be repeated.
-    pub fn prepare(&mut self, inputs: &[Value]) -> Result<Call<'_>, RuntimeError> {
+    pub fn prepare(&mut self, inputs: &[Datum]) -> Result<Call<'_>, RuntimeError> {
         Call::new(self, inputs)
     }
 

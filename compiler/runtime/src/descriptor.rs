@@ -29,6 +29,13 @@ pub struct Descriptor {
     pub kernels: Vec<KernelInfo>,
 }
 
+impl Descriptor {
+    /// The text that a library carries.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("it holds only strings, numbers and lists")
+    }
+}
+
 /// An input or an output.
 ///
 /// In C it is one `kiln_tensor` of elements, followed by one of shapes if it is a sequence, and then by one that says

@@ -14,8 +14,8 @@ mod call;
 mod context;
 mod descriptor;
 mod error;
+mod flatten;
 mod library;
-mod value;
 
 pub use abi::{Entry, KernelProfile, Status};
 pub use call::Call;
@@ -23,4 +23,3 @@ pub use context::{Context, Machine};
 pub use descriptor::{Cost, Descriptor, Extent, KernelInfo, Port};
 pub use error::RuntimeError;
 pub use library::Library;
-pub use value::Value;

@@ -1,5 +1,8 @@
 //! The part of the C library that host programs use, as seen by a process that cannot start threads.
 
+use std::sync::LazyLock;
+use std::time::Instant;
+
 use super::Fault;
 use super::memory::{Memory, Origin, POISON};
 
@@ -22,6 +25,15 @@ pub fn call(memory: &mut Memory, name: &str, args: &[u64]) -> Result<u64, Fault>
             to
         }
         ("pthread_create", [_, _, _, _]) => EAGAIN,
+        ("sched_getaffinity", &[_, size, mask]) => {
+            memory.writable(mask, size as usize)?.fill(0);
+            memory.write(mask, &[1]).map(|()| 0)?
+        }
+        ("clock_gettime", &[_, time]) => {
+            static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+            let elapsed = START.elapsed();
+            memory.write(time, bytemuck::bytes_of(&[elapsed.as_secs(), elapsed.subsec_nanos().into()])).map(|()| 0)?
+        }
         ("sysconf", [_]) => 1,
         ("sched_yield", []) | ("madvise", [_, _, _]) => 0,
         _ if name.starts_with("pthread_mutex_") || name.starts_with("pthread_cond_") => 0,
