@@ -44,25 +44,25 @@ impl<'m> Functions<'m> {
 pub(super) struct Scope<'m> {
     model: &'m Model,
     functions: Rc<Functions<'m>>,
-    /// The function being inlined, and the attributes of its call.
-    function: Option<(&'m Function, Rc<IndexMap<String, Attribute>>)>,
+    /// The functions being inlined, the innermost last, each with the attributes of its call.
+    calls: Vec<(&'m Function, Rc<IndexMap<String, Attribute>>)>,
     depth: usize,
 }
 
 impl<'m> Scope<'m> {
     pub(super) fn of(model: &'m Model) -> Scope<'m> {
-        Scope { model, functions: Rc::new(Functions::of(model)), function: None, depth: 0 }
+        Scope { model, functions: Rc::new(Functions::of(model)), calls: Vec::new(), depth: 0 }
     }
 
     fn opset(&self, domain: &str) -> i64 {
-        let local = self.function.as_ref().and_then(|(function, _)| function.opsets.get(domain));
+        let local = self.calls.last().and_then(|(function, _)| function.opsets.get(domain));
         local.or_else(|| self.model.opsets.get(domain)).copied().unwrap_or(LATEST_OPSET)
     }
 
     /// The operator with each reference replaced by the caller's attribute, or dropped if there is none.
     fn resolve<'o>(&self, op: &'o OnnxOp) -> Cow<'o, OnnxOp> {
         let refers = op.attributes.values().any(|value| matches!(value, Attribute::Reference { .. }));
-        let Some((function, given)) = self.function.as_ref().filter(|_| refers) else { return Cow::Borrowed(op) };
+        let Some((function, given)) = self.calls.last().filter(|_| refers) else { return Cow::Borrowed(op) };
         let mut resolved = op.clone();
         resolved.attributes.retain(|_, value| {
             let Attribute::Reference { name, .. } = value else { return true };
@@ -213,9 +213,11 @@ impl<'m> Builder<'m> {
         if let Some(name) = op.attributes.keys().find(|name| !function.attributes.contains_key(*name)) {
             return Err(OpError::UnreadAttribute(name.clone()));
         }
-        let caller = self.scope.function.replace((function, Rc::new(op.attributes.clone())));
+        let recurs = self.scope.calls.iter().any(|(caller, _)| std::ptr::eq(*caller, function));
+        ensure!(!recurs, "the function {:?} calls itself", op.op_type);
+        self.scope.calls.push((function, Rc::new(op.attributes.clone())));
         let values = self.walk_inside(&function.body, operands, &[]);
-        self.scope.function = caller;
+        self.scope.calls.pop();
         let values = values?;
         Ok(function.body.outputs.iter().map(|port| values[port.value.index()]).collect())
     }

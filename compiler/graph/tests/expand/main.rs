@@ -1,0 +1,7 @@
+//! Expanding ONNX operators into core operators.
+
+mod errors;
+mod functions;
+mod model;
+mod sizes;
+mod visitor;
