@@ -1,1 +1,66 @@
-//! Text parsers and printers of the kiln compiler.
+//! Models as text, in the official ONNX syntax. Core-level graphs are written in it too, as operators of the domain
+//! `kiln`, so that every stage of the compiler prints as text that parses back.
+//!
+//! ```
+//! let text = r#"<ir_version: 10, opset_import: ["" : 21]> net (float[n] x) => (float[n] y) { y = Relu (x) }"#;
+//! let model = kiln_grammar::parse(text, None)?;
+//! assert!(kiln_grammar::print(&model).contains("y = Relu (x)"));
+//! # Ok::<(), kiln_grammar::SyntaxError>(())
+//! ```
+
+mod core;
+mod error;
+mod official;
+mod syntax;
+
+use std::path::Path;
+
+use kiln_formats::proto::TensorProto;
+use kiln_formats::{DataFile, FormatError, omitted};
+use kiln_graph::Model;
+
+pub use crate::core::{parse_dim, parse_formula, parse_loops};
+pub use error::SyntaxError;
+
+/// The most elements that a tensor may have before it counts as large.
+pub const INLINE_LIMIT: i64 = 1024;
+
+/// Reads a model. Its external data, if it may have any, is in `folder`.
+pub fn parse(text: &str, folder: Option<&Path>) -> Result<Model, SyntaxError> {
+    let source = error::Source::new(text);
+    let read = || {
+        let (proto, expressions) = official::read(&source)?;
+        let model = kiln_formats::import(proto, folder).map_err(|error| source.blame(error))?;
+        core::raise(model, &expressions, &source)
+    };
+    read().map_err(|fault| source.explain(fault))
+}
+
+/// A model as text for people to read. Large tensors are left out, and parse back as omitted.
+pub fn print(model: &Model) -> String {
+    print_with(model, omitted::omit)
+}
+
+/// A model as text that holds every tensor, however large.
+pub fn print_in_full(model: &Model) -> String {
+    print_with(model, |_| {})
+}
+
+/// Writes a model as text. Its large tensors go into a second file, with `.data` after the name.
+pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), FormatError> {
+    let mut data = DataFile::beside(path.as_ref());
+    let text = print_with(model, |tensor| data.take(tensor));
+    data.write()?;
+    kiln_formats::write_file(path.as_ref(), [text])
+}
+
+fn print_with(model: &Model, mut set_aside: impl FnMut(&mut TensorProto)) -> String {
+    let lowered = core::lower(model);
+    let mut proto = kiln_formats::export(lowered.as_ref().unwrap_or(model)).expect("no core operator is left");
+    proto.for_each_tensor(|tensor| {
+        if !tensor.raw_data.is_empty() && tensor.dims.iter().product::<i64>() > INLINE_LIMIT {
+            set_aside(tensor);
+        }
+    });
+    official::write(&proto, lowered.is_some())
+}

@@ -15,6 +15,7 @@ pub mod ops;
 mod rewriter;
 mod routine;
 mod types;
+mod verify;
 mod visitor;
 
 pub use attribute::{Attribute, Placeholder};
@@ -29,4 +30,5 @@ pub use op::{OnnxOp, Op};
 pub use rewriter::Rewriter;
 pub use routine::Routine;
 pub use types::{Bundle, Type};
+pub use verify::{VerifyError, Violation, verify};
 pub use visitor::Visitor;
