@@ -9,6 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Builder, OpError, Result, invalid};
 use crate::{Array, Graph, NodeId, Op, Value, lower};
 
+/// The most elements in a tensor that is computed only to learn an operator's argument.
+const MAX_COMPUTED: usize = 1 << 24;
+
 /// The values that can be computed at compile time, and those that have been.
 #[derive(Clone, Default)]
 pub(super) struct Constants {
@@ -21,15 +24,17 @@ impl Constants {
     pub(super) fn note(&mut self, graph: &Graph, results: &[Value]) {
         let Some(&first) = results.first() else { return };
         let node = &graph[graph.producer(first)];
-        let is_static = |value: &Value| graph[*value].ty.as_tensor().is_some_and(|ty| ty.shape.to_static().is_some());
-        let computable = node.inputs().all(|value| self.computable.contains(&value))
-            && match &node.op {
-                Op::Constant(_) => true,
-                Op::Kernel(kernel) => kernel.symbols().is_empty(),
-                Op::Routine(routine) => routine.dims.iter().all(|dim| dim.as_i64().is_some()),
-                _ => false,
-            };
-        if computable && results.iter().all(is_static) {
+        let is_modest = |value: &Value| {
+            let sizes = graph[*value].ty.as_tensor().and_then(|ty| ty.shape.to_static());
+            sizes.is_some_and(|sizes| sizes.into_iter().fold(1, usize::saturating_mul) <= MAX_COMPUTED)
+        };
+        let has_known_sizes = || match &node.op {
+            Op::Kernel(kernel) => kernel.symbols().is_empty(),
+            Op::Routine(routine) => routine.dims.iter().all(|dim| dim.as_i64().is_some()),
+            _ => false,
+        };
+        let from_constants = node.inputs().all(|value| self.computable.contains(&value));
+        if matches!(node.op, Op::Constant(_)) || from_constants && results.iter().all(is_modest) && has_known_sizes() {
             self.computable.extend(results);
         }
     }

@@ -1,17 +1,22 @@
 //! Sizes that come from the elements of tensors.
 
+use std::sync::Arc;
+
 use kiln_tensor::{DType, Dim, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bounds::is_signed;
-use super::{Builder, MAX_RANK, Result, ensure};
+use super::{Builder, Result, ensure};
 use crate::{Array, Expr, Graph, Node, Op};
+
+/// The most entries in a list that is taken apart at compile time.
+const MAX_ENTRIES: usize = 1 << 16;
 
 /// The symbols of the graph being built.
 #[derive(Clone, Default)]
 pub(super) struct Symbols {
     /// The names in use.
-    taken: FxHashSet<std::sync::Arc<str>>,
+    taken: FxHashSet<Arc<str>>,
     /// The symbol bound to each expression, signed or not.
     bound: FxHashMap<(Expr, bool), Symbol>,
     /// The pairs of sizes of which the first is already required to broadcast to the second.
@@ -66,7 +71,7 @@ impl Builder<'_> {
         ensure!(list.dtype().is_integer() && list.rank() <= 1, "{what} must be a list of integers, not {}", list.ty());
         let length = list.shape().count().as_usize();
         let length = length.ok_or_else(|| self.needs_constant(list, &format!("the length of {what}")))?;
-        ensure!(length <= MAX_RANK << 16, "{what} has {length} entries");
+        ensure!(length <= MAX_ENTRIES, "{what} has {length} entries");
         Ok((0..length).map(|offset| list.at(&list.shape().index(&offset.into())).cast(DType::I64)).collect())
     }
 

@@ -78,6 +78,7 @@ macro_rules! for_each_operator {
                 activation::Shrink,
                 activation::SwiGlu = "SwiGLU",
                 activation::GeGlu = "GeGLU",
+                dropout::Dropout,
                 // Conversions
                 cast::Cast,
                 cast::CastLike,
@@ -129,6 +130,7 @@ macro_rules! for_each_operator {
                 pool::GlobalMaxPool,
                 pool::GlobalAveragePool,
                 pool::GlobalLpPool,
+                roi_pool::MaxRoiPool,
                 // Reductions
                 reduce::ReduceSum,
                 reduce::ReduceProd,

@@ -34,8 +34,8 @@ impl Progression {
 
 /// A bound of a slice, counted from the start of the axis.
 fn position(b: &mut Builder, bound: &Expr, size: &Dim) -> Result<Expr> {
-    // Exporters write the greatest or least integer of some width for an open end.
-    const OPEN: u64 = i32::MAX as u64;
+    // For an open end, exporters write the extreme of some integer type, or else a billion.
+    const OPEN: u64 = 1_000_000_000;
     match b.known(bound).and_then(|bound| bound.as_i64()) {
         Some(bound) if bound.unsigned_abs() >= OPEN && size.as_i64().is_none() => {
             if bound.unsigned_abs() <= Dim::LIMIT as u64 {
