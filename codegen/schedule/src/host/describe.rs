@@ -1,0 +1,52 @@
+//! The descriptor of a plan.
+
+use std::sync::Arc;
+
+use kiln_graph::Graph;
+use kiln_loops::Module;
+use kiln_runtime::abi::FORMAT;
+use kiln_runtime::{Descriptor, Entry, Extent, KernelInfo, Port};
+use kiln_tensor::TensorType;
+
+use super::plan::{KernelLaunch, Plan};
+use crate::Target;
+
+/// Describes a program whose kernels and weights are `kernels`.
+pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target, prefix: String) -> Descriptor {
+    let inputs = plan.inputs.iter().map(|input| (&input.name, &input.tensor.ty, input.default.is_some()));
+    let outputs = plan.outputs.iter().map(|output| (&output.name, &output.tensor.ty, false));
+    let slots = plan.segments.iter().flat_map(|segment| &segment.slots);
+    Descriptor {
+        format: FORMAT,
+        target: format!("{} {}", target.triple, target.cpu),
+        entry_points: Entry::ALL.iter().map(|entry| entry.symbol(&prefix)).collect(),
+        name: prefix,
+        inputs: ports(graph, inputs),
+        outputs: ports(graph, outputs),
+        weight_bytes: kernels.data.iter().map(|data| data.size as u64).sum(),
+        arena_bytes: slots.map(|slot| slot.estimate).fold(0, u64::saturating_add),
+        kernels: plan.launches.iter().map(kernel_info).collect(),
+    }
+}
+
+/// Groups tensors into the inputs or outputs of the model.
+fn ports<'p>(graph: &Graph, mut tensors: impl Iterator<Item = (&'p Arc<str>, &'p TensorType, bool)>) -> Vec<Port> {
+    let next = || {
+        let (name, ty, has_default) = tensors.next()?;
+        let bundle = graph.bundles.get(name).copied().unwrap_or_default();
+        tensors.by_ref().take(bundle.tensor_count() - 1).for_each(drop);
+        let (name, shape) = (name.to_string(), ty.shape.iter().map(Extent::from).collect());
+        Some(Port { name, dtype: ty.dtype, shape, sequence: bundle.sequence, optional: bundle.optional, has_default })
+    };
+    std::iter::from_fn(next).collect()
+}
+
+fn kernel_info(KernelLaunch { launch, origins, .. }: &KernelLaunch) -> KernelInfo {
+    KernelInfo {
+        function: launch.function.to_string(),
+        schedule: launch.schedule.into(),
+        nodes: origins.iter().map(|origin| format!("{} ({})", origin.name, origin.op_type)).collect(),
+        flops: (&launch.flops).into(),
+        bytes: (&launch.bytes).into(),
+    }
+}

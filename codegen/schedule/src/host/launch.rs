@@ -1,0 +1,211 @@
+//! The table of launches, and the loop that runs it.
+//!
+//! Each launch is a record of 32-bit words that name *registers*: words of the context which hold its function, its
+//! pointers and its sizes. So a launch adds data and no code, and handing one to the workers is storing one pointer.
+//! Registers that hold constants and addresses are set once, when the context is made.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kiln_loops::{Builder, Callee, Data, Function, Linkage, Module, Op, Scalar, Val};
+use kiln_runtime::{KernelProfile, Status};
+
+use super::failure::{fail, propagate, status};
+use super::layout::{PROFILE, SCRATCH, SCRATCH_STRIDE, THREADS};
+use super::pool;
+
+const RECORDS: &str = "host.launches";
+const EXECUTE: &str = "host.execute";
+/// LLVM's time grows faster than the length of a block, so no function sets more registers than this.
+const REGISTERS_PER_FUNCTION: usize = 64;
+
+/// The offset of a register in the context.
+pub type Register = u32;
+
+/// The words that start a record. The registers of the arguments follow.
+#[derive(Clone, Copy)]
+enum Word {
+    Length,
+    Number,
+    Message,
+    Thunk,
+    MaxParts,
+    Flops,
+    Bytes,
+    Arguments,
+}
+
+impl Word {
+    fn read(self, record: Val) -> Val {
+        word(record, self as usize)
+    }
+
+    /// The value of the register that it names.
+    fn register<'b>(self, context: Val<'b>, record: Val<'b>, scalar: Scalar) -> Val<'b> {
+        context.offset(self.read(record)).load(scalar)
+    }
+}
+
+fn word(record: Val, position: usize) -> Val {
+    record.element(Scalar::U32, position).load(Scalar::U32).cast(Scalar::I64)
+}
+
+/// What a register holds for the whole life of a context.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Constant {
+    Integer(i64),
+    Address(Arc<str>),
+}
+
+/// One launch.
+pub struct Record {
+    /// Its position in the descriptor's kernels.
+    pub number: usize,
+    /// The offset of what to say if an index is out of range.
+    pub message: usize,
+    pub function: Arc<str>,
+    pub max_parts: Register,
+    pub flops: Register,
+    pub bytes: Register,
+    pub arguments: Vec<(Register, Scalar)>,
+}
+
+/// The launches of a program.
+pub struct Table {
+    words: Vec<u32>,
+    /// The number of words that [`Table::flush`] has dealt with.
+    flushed: usize,
+    constants: IndexMap<Constant, Register>,
+    /// The types of each kernel's arguments.
+    kernels: IndexMap<Arc<str>, Vec<Scalar>>,
+    context_size: usize,
+}
+
+impl Table {
+    /// A table whose registers start at this offset of the context.
+    pub fn new(first_register: usize) -> Table {
+        let (constants, kernels) = Default::default();
+        Table { words: Vec::new(), flushed: 0, constants, kernels, context_size: first_register }
+    }
+
+    /// The offset after the last register.
+    pub fn context_size(&self) -> usize {
+        self.context_size
+    }
+
+    /// A new register, for the caller to set.
+    pub fn register(&mut self) -> Register {
+        self.context_size += 8;
+        (self.context_size - 8) as Register
+    }
+
+    /// The register that always holds `constant`.
+    pub fn constant(&mut self, constant: Constant) -> Register {
+        self.constants.get(&constant).copied().unwrap_or_else(|| {
+            let register = self.register();
+            self.constants.insert(constant, register);
+            register
+        })
+    }
+
+    /// Adds a launch, which runs at the next [`Table::flush`].
+    pub fn push(&mut self, record: Record) {
+        let Record { number, message, function, max_parts, flops, bytes, arguments } = record;
+        let thunk = self.constant(Constant::Address(thunk_name(&function).into()));
+        let length = size_of::<u32>() * (Word::Arguments as usize + arguments.len());
+        self.words.extend([length as u32, number as u32, message as u32, thunk, max_parts, flops, bytes]);
+        self.words.extend(arguments.iter().map(|&(register, _)| register));
+        self.kernels.insert(function, arguments.into_iter().map(|(_, scalar)| scalar).collect());
+    }
+
+    /// Runs the launches added since the last time. Returns from the function if one fails.
+    pub fn flush(&mut self, context: Val) {
+        let b = context.builder();
+        if self.flushed < self.words.len() {
+            let [first, end] = [self.flushed, self.words.len()].map(|at| b.address(RECORDS).element(Scalar::U32, at));
+            propagate(b.call(EXECUTE, &[context, first, end], Scalar::I32));
+            self.flushed = self.words.len();
+        }
+    }
+
+    /// Adds the table and its functions. Gives the names of those that set the constant registers of a context.
+    pub fn add_to(self, module: &mut Module) -> Vec<Arc<str>> {
+        module.data.push(Data::new(RECORDS, self.words.iter().flat_map(|word| word.to_le_bytes()).collect_vec()));
+        module.functions.push(execute());
+        module.functions.extend(self.kernels.iter().map(|(kernel, arguments)| thunk(kernel, arguments)));
+        let constants = self.constants.into_iter().collect_vec();
+        let setters = constants.chunks(REGISTERS_PER_FUNCTION).enumerate().map(set_registers).collect_vec();
+        let names = setters.iter().map(|setter| setter.name.clone()).collect();
+        module.functions.extend(setters);
+        names
+    }
+}
+
+/// Runs one part of a launch, and gives whether an index was out of range.
+pub fn call_kernel<'b>(context: Val<'b>, record: Val<'b>, part: Val<'b>, parts: Val<'b>) -> Val<'b> {
+    let args = [Word::Thunk.register(context, record, Scalar::Ptr), context, record, part, parts];
+    context.builder().effect(Op::Call(Callee::Indirect), &args, &[Scalar::Bool.into()])[0]
+}
+
+fn thunk_name(kernel: &str) -> String {
+    format!("{kernel}.launch")
+}
+
+/// `(context, record, part, parts) -> whether an index was out of range`
+fn thunk(kernel: &str, arguments: &[Scalar]) -> Function {
+    Builder::function(&thunk_name(kernel), Linkage::Internal, |b| {
+        let [context, record, part, parts] = [Scalar::Ptr, Scalar::Ptr, Scalar::I64, Scalar::I64].map(|ty| b.param(ty));
+        let argument = |(&scalar, position)| context.offset(word(record, position)).load(scalar);
+        let mut args = arguments.iter().zip(Word::Arguments as usize..).map(argument).collect_vec();
+        args.extend([SCRATCH.get(context).offset(part * SCRATCH_STRIDE.get(context)), part, parts]);
+        Some(b.call(kernel, &args, Scalar::Bool))
+    })
+}
+
+/// `(context)`
+fn set_registers((number, constants): (usize, &[(Constant, Register)])) -> Function {
+    Builder::function(&format!("host.set_registers{number}"), Linkage::Internal, |b| {
+        let context = b.param(Scalar::Ptr);
+        for (constant, register) in constants {
+            context.offset(*register as usize).store(match constant {
+                Constant::Integer(value) => b.index(*value),
+                Constant::Address(name) => b.address(name),
+            });
+        }
+        None
+    })
+}
+
+/// `(context, first record, end) -> status`, for at least one record.
+fn execute() -> Function {
+    Builder::function(EXECUTE, Linkage::Internal, |b| {
+        let [context, first, end] = [Scalar::Ptr; 3].map(|ty| b.param(ty));
+        let (threads, profile) = (THREADS.get(context), PROFILE.get(context));
+        b.repeat(&[first], |record| {
+            let record = record[0];
+            let start = b.branch(profile.ne(0), || vec![pool::now(b)], || vec![b.index(0)])[0];
+            let parts = Word::MaxParts.register(context, record, Scalar::I64).min(threads);
+            let alone = || vec![call_kernel(context, record, b.index(0), b.index(1))];
+            let failed = b.branch(parts.le(1), alone, || vec![pool::dispatch(context, record, parts)])[0];
+            b.when(profile.ne(0), || account(context, record, profile, pool::now(b) - start));
+            b.when(failed, || fail(context, Status::Index, Word::Message.read(record), &[]));
+            let next = record.offset(Word::Length.read(record));
+            (next.ne(end), vec![next])
+        });
+        Some(status(b, Status::Ok))
+    })
+}
+
+fn account<'b>(context: Val<'b>, record: Val<'b>, profile: Val<'b>, nanoseconds: Val<'b>) {
+    let totals = profile.offset(Word::Number.read(record) * size_of::<KernelProfile>());
+    for (field, amount) in [
+        (offset_of!(KernelProfile, launches), context.builder().index(1)),
+        (offset_of!(KernelProfile, nanoseconds), nanoseconds),
+        (offset_of!(KernelProfile, flops), Word::Flops.register(context, record, Scalar::I64)),
+        (offset_of!(KernelProfile, bytes), Word::Bytes.register(context, record, Scalar::I64)),
+    ] {
+        totals.offset(field).store(totals.offset(field).load(Scalar::I64) + amount);
+    }
+}

@@ -1,0 +1,190 @@
+//! The threads that share the parts of a launch.
+//!
+//! The caller publishes a launch by setting [`UNCLAIMED`], runs part 0, and then claims parts like any worker. So a
+//! launch ends even if no worker ever wakes. A thread reads the launch only after claiming a part of it, and the
+//! launch cannot end before that part has.
+
+use kiln_loops::{Builder, Function, Linkage, Op, Scalar, Val};
+
+use super::launch;
+use super::layout::{
+    FAILED, LAUNCH, MUTEX, PARALLEL_FOR, PARALLEL_USER, PARTS, SLEEPING, STOPPING, THREADS, UNCLAIMED, UNFINISHED,
+    WAKE, WORKER_COUNT, WORKERS,
+};
+
+const DISPATCH: &str = "host.dispatch";
+const RUN_PART: &str = "host.run_part";
+const WORK: &str = "host.work";
+
+/// A waiting thread looks at the clock after this many polls.
+const POLLS: i64 = 128;
+/// After this many nanoseconds it lets others have its core, in case there are more threads than cores.
+const YIELD_AFTER: i64 = 50_000;
+/// After this many an idle worker sleeps.
+const SLEEP_AFTER: i64 = 1_000_000;
+
+/// The pool's functions.
+pub fn functions() -> [Function; 3] {
+    [dispatch_function(), run_part(), work()]
+}
+
+/// Runs all parts of a launch, and gives whether an index was out of range.
+pub fn dispatch<'b>(context: Val<'b>, record: Val<'b>, parts: Val<'b>) -> Val<'b> {
+    context.builder().call(DISPATCH, &[context, record, parts], Scalar::Bool)
+}
+
+/// Starts workers until the context has `threads`, or as many as the system allows.
+pub fn start<'b>(context: Val<'b>, threads: Val<'b>) {
+    let b = context.builder();
+    let null = b.int(Scalar::Ptr, 0);
+    libc(b, "pthread_mutex_init", &[MUTEX.of(context), null]);
+    libc(b, "pthread_cond_init", &[WAKE.of(context), null]);
+    let workers = b.call("calloc", &[threads, b.index(Scalar::Ptr.size())], Scalar::Ptr);
+    WORKERS.set(context, workers);
+    let started = b.fold(1, workers.ne(0).select(threads, 1), 1, &[b.index(0)], |_, started| {
+        let worker = workers.element(Scalar::Ptr, started[0]);
+        let error = libc(b, "pthread_create", &[worker, null, b.address(WORK), context]);
+        vec![started[0] + error.eq(0).cast(Scalar::I64)]
+    })[0];
+    WORKER_COUNT.set(context, started);
+    THREADS.set(context, started + 1);
+}
+
+/// Ends and joins the workers, if [`start`] made any.
+pub fn stop(context: Val) {
+    let b = context.builder();
+    let workers = WORKERS.get(context);
+    b.when(workers.ne(0), || {
+        STOPPING.set_atomic(context, b.index(1));
+        wake_sleepers(context);
+        b.for_range(0, WORKER_COUNT.get(context), 1, |worker| {
+            libc(b, "pthread_join", &[workers.element(Scalar::Ptr, worker).load(Scalar::Ptr), b.int(Scalar::Ptr, 0)]);
+        });
+        libc(b, "pthread_cond_destroy", &[WAKE.of(context)]);
+        libc(b, "pthread_mutex_destroy", &[MUTEX.of(context)]);
+        b.call_void("free", &[workers]);
+    });
+}
+
+/// The number of cores that this thread may run on.
+pub fn cores(b: &Builder) -> Val<'_> {
+    const MASK_BYTES: usize = 1024;
+    let mask = b.alloca(MASK_BYTES);
+    let error = libc(b, "sched_getaffinity", &[b.int(Scalar::I32, 0), b.index(MASK_BYTES), mask]);
+    let count = b.fold(0, error.eq(0).select(b.index(8 * MASK_BYTES), 0), 1, &[b.index(0)], |core, count| {
+        vec![count[0] + ((mask.offset(core / 8).load(Scalar::U8).cast(Scalar::I64) >> (core % 8)) & 1)]
+    });
+    count[0].max(1)
+}
+
+/// The monotonic clock, in nanoseconds.
+pub fn now(b: &Builder) -> Val<'_> {
+    const CLOCK_MONOTONIC: i64 = 1;
+    let time = b.alloca(16);
+    libc(b, "clock_gettime", &[b.int(Scalar::I32, CLOCK_MONOTONIC), time]);
+    time.load(Scalar::I64) * 1_000_000_000 + time.offset(8).load(Scalar::I64)
+}
+
+/// `(context, record, parts) -> whether an index was out of range`
+fn dispatch_function() -> Function {
+    Builder::function(DISPATCH, Linkage::Internal, |b| {
+        let [context, record, parts] = [Scalar::Ptr, Scalar::Ptr, Scalar::I64].map(|ty| b.param(ty));
+        FAILED.set(context, b.index(0));
+        UNFINISHED.set(context, parts - 1);
+        LAUNCH.set(context, record);
+        PARTS.set(context, parts);
+        let parallel_for = PARALLEL_FOR.get(context);
+        let with_callers_threads = || {
+            let args = [parallel_for, PARALLEL_USER.get(context), b.address(RUN_PART), context, parts];
+            b.effect(Op::Call(kiln_loops::Callee::Indirect), &args, &[]);
+        };
+        b.either(parallel_for.ne(0), with_callers_threads, || {
+            UNCLAIMED.set_atomic(context, parts - 1);
+            b.when(SLEEPING.get_atomic(context).ne(0), || wake_sleepers(context));
+            b.call_void(RUN_PART, &[context, b.index(0)]);
+            claim_parts(context);
+            spin_until(b, i64::MAX, || UNFINISHED.get_atomic(context).eq(0));
+        });
+        Some(FAILED.get_atomic(context).ne(0))
+    })
+}
+
+/// `(context, part)`, which is also the task that the caller's parallel-for runs.
+fn run_part() -> Function {
+    Builder::function(RUN_PART, Linkage::Internal, |b| {
+        let (context, part) = (b.param(Scalar::Ptr), b.param(Scalar::I64));
+        let failed = launch::call_kernel(context, LAUNCH.get(context), part, PARTS.get(context));
+        b.when(failed, || FAILED.set_atomic(context, b.index(1)));
+        None
+    })
+}
+
+/// `(context) -> null`: the life of a worker.
+fn work() -> Function {
+    Builder::function(WORK, Linkage::Internal, |b| {
+        let context = b.param(Scalar::Ptr);
+        let is_needed = || UNCLAIMED.get_atomic(context).gt(0) | STOPPING.get_atomic(context).ne(0);
+        // A worker that wakes spins again, even if the part that it was woken for is gone: more will follow.
+        let sleep = || {
+            libc(b, "pthread_mutex_lock", &[MUTEX.of(context)]);
+            SLEEPING.set_atomic(context, b.index(1));
+            b.when(!is_needed(), || _ = libc(b, "pthread_cond_wait", &[WAKE.of(context), MUTEX.of(context)]));
+            libc(b, "pthread_mutex_unlock", &[MUTEX.of(context)]);
+        };
+        b.repeat(&[], |_| {
+            b.either(spin_until(b, SLEEP_AFTER, is_needed), || claim_parts(context), sleep);
+            (STOPPING.get_atomic(context).eq(0), Vec::new())
+        });
+        Some(b.int(Scalar::Ptr, 0))
+    })
+}
+
+/// Runs parts until none is left to take.
+fn claim_parts(context: Val) {
+    let b = context.builder();
+    b.repeat(&[], |_| {
+        // Looking first keeps the cache line shared when there is nothing to take.
+        let is_open = UNCLAIMED.get_atomic(context).gt(0);
+        let left = b.branch(is_open, || vec![UNCLAIMED.decrement(context)], || vec![b.index(0)])[0];
+        b.when(left.gt(0), || {
+            b.call_void(RUN_PART, &[context, PARTS.get(context) - left]);
+            UNFINISHED.decrement(context);
+        });
+        (left.gt(0), Vec::new())
+    });
+}
+
+fn wake_sleepers(context: Val) {
+    let b = context.builder();
+    libc(b, "pthread_mutex_lock", &[MUTEX.of(context)]);
+    SLEEPING.set_atomic(context, b.index(0));
+    libc(b, "pthread_cond_broadcast", &[WAKE.of(context)]);
+    libc(b, "pthread_mutex_unlock", &[MUTEX.of(context)]);
+}
+
+/// Waits until `is_done` or for about `patience` nanoseconds, and gives whether it is done.
+fn spin_until<'b>(b: &'b Builder, patience: i64, is_done: impl Fn() -> Val<'b>) -> Val<'b> {
+    let poll = || {
+        b.repeat(&[b.index(POLLS), b.int(Scalar::Bool, 0)], |state| {
+            let done = is_done();
+            b.when(!done, || drop(b.effect(Op::Pause, &[], &[])));
+            (!done & state[0].gt(1), vec![state[0] - 1, done])
+        })[1]
+    };
+    let keep_polling = || {
+        let start = now(b);
+        b.repeat(&[b.int(Scalar::Bool, 0)], |_| {
+            let waited = now(b) - start;
+            b.when(waited.gt(YIELD_AFTER), || _ = libc(b, "sched_yield", &[]));
+            let done = poll();
+            (!done & waited.lt(patience), vec![done])
+        })
+    };
+    let done = poll();
+    b.branch(done, || vec![done], keep_polling)[0]
+}
+
+/// Calls a function of the C library that gives an `int`.
+fn libc<'b>(b: &'b Builder, name: &str, args: &[Val<'b>]) -> Val<'b> {
+    b.call(name, args, Scalar::I32)
+}

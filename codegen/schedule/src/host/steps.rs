@@ -1,0 +1,209 @@
+//! The code for the steps of a plan.
+
+use itertools::Itertools;
+use kiln_graph::lower::Indices;
+use kiln_graph::{Fact, Origin, Relation};
+use kiln_loops::{Builder, Scalar, Val, ValueId};
+use kiln_runtime::Status;
+use kiln_tensor::{Dim, TensorType};
+use rustc_hash::FxHashMap;
+
+use super::failure::{Messages, NUMBER, plain};
+use super::launch::{Constant, Record, Register, Table};
+use super::memory::{self, ALIGNMENT, TOO_LARGE};
+use super::plan::{Buffer, Destination, Home, Placed, Plan, Step};
+use crate::kernels::Argument;
+
+/// The most origins that a message lists.
+const NAMED_ORIGINS: usize = 8;
+
+/// The memory behind a [`Destination`].
+#[derive(Clone, Copy)]
+pub enum Place<'b> {
+    /// This pointer, where there is room.
+    Fixed(Val<'b>),
+    /// The cell at this address, once it has grown.
+    Cell(Val<'b>),
+}
+
+/// Writes the body of the function that runs a model.
+pub struct Emitter<'a, 'b> {
+    pub b: &'b Builder,
+    pub context: Val<'b>,
+    pub plan: &'a Plan,
+    pub indices: Indices<'b>,
+    pub places: FxHashMap<Destination, Place<'b>>,
+    pub pointers: FxHashMap<Buffer, Val<'b>>,
+    messages: &'a Messages,
+    table: &'a mut Table,
+    /// The slots of each open segment.
+    slots: FxHashMap<usize, Vec<Val<'b>>>,
+    /// The values that are in registers on every path to here.
+    registers: indexmap::IndexMap<ValueId, Register>,
+}
+
+impl<'a, 'b> Emitter<'a, 'b> {
+    pub fn new(context: Val<'b>, plan: &'a Plan, messages: &'a Messages, table: &'a mut Table) -> Emitter<'a, 'b> {
+        let b = context.builder();
+        let (places, pointers, slots, registers) = Default::default();
+        Emitter { b, context, plan, indices: Indices::new(b), places, pointers, messages, table, slots, registers }
+    }
+
+    /// Runs steps to their end.
+    pub fn steps(&mut self, steps: &[Step]) {
+        for step in steps {
+            if !matches!(step, Step::Check(_) | Step::Open(_) | Step::Launch(_)) {
+                self.table.flush(self.context);
+            }
+            match step {
+                Step::Check(fact) => self.check(fact),
+                Step::Open(segment) => self.open(*segment),
+                Step::Launch(number) => self.launch(*number),
+                Step::Size(symbol, buffer) => {
+                    let least = if symbol.signed { -Dim::LIMIT } else { 0 };
+                    let size = self.pointer(*buffer).load(Scalar::I64).max(least).min(Dim::LIMIT);
+                    self.indices.bind_symbol(symbol.clone(), size);
+                }
+                Step::If(step) => self.branch(step),
+                Step::Loop(step) => self.repeat(step),
+            }
+        }
+        self.table.flush(self.context);
+    }
+
+    /// Writes the inside of a branch or a loop, and then forgets the values that it defined.
+    pub fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> T {
+        let (indices, registers) = (self.indices.clone(), self.registers.len());
+        let result = inside(self);
+        self.indices = indices;
+        self.registers.truncate(registers);
+        result
+    }
+
+    /// Fails the run unless `condition` holds.
+    pub fn require(&self, condition: Val<'b>, code: Status, text: &str, numbers: &[Val<'b>]) {
+        self.messages.require(self.context, condition, code, text, numbers);
+    }
+
+    pub fn check(&self, fact: &Fact) {
+        let (left, right) = (self.indices.value(&fact.left), self.indices.value(&fact.right));
+        let holds = match fact.relation {
+            Relation::Equal => left.eq(right),
+            Relation::AtMost => left.le(right),
+            Relation::BroadcastsTo => left.eq(right) | left.eq(1),
+        };
+        let text = format!("{}: it needs {}, but those are {NUMBER} and {NUMBER}", plain(&fact.message), plain(fact));
+        self.require(holds, Status::Requirement, &text, &[left, right]);
+    }
+
+    /// Lays out a segment for the current values of the symbols, and makes room for it.
+    pub fn open(&mut self, number: usize) {
+        let segment = &self.plan.segments[number];
+        let mut offsets = vec![self.b.index(0)];
+        for (position, slot) in segment.slots.iter().enumerate() {
+            offsets.push((offsets[position] + self.largest(&slot.sizes)).min(TOO_LARGE));
+        }
+        if let [starts @ .., total] = &offsets[..]
+            && !starts.is_empty()
+        {
+            let memory = memory::reserve(self.context, segment.cell.of(self.context), *total);
+            self.slots.insert(number, starts.iter().map(|&start| memory.offset(start)).collect());
+        }
+        if !segment.scratch.is_empty() {
+            memory::reserve_scratch(self.context, self.largest(segment.scratch.iter().unique()));
+        }
+    }
+
+    /// The size of a tensor in memory, or [`TOO_LARGE`].
+    pub fn bytes(&self, ty: &TensorType) -> Val<'b> {
+        memory::size(self.b, &self.indices, &ty.bytes())
+    }
+
+    /// Where a buffer is.
+    pub fn pointer(&self, buffer: Buffer) -> Val<'b> {
+        match &self.plan.homes[buffer.0] {
+            Home::Data(name) => self.b.address(name),
+            Home::Arena { segment, slot } => self.slots[segment][*slot],
+            Home::Given | Home::Destination(_) => self.pointers[&buffer],
+        }
+    }
+
+    /// Where to write a tensor that is about to be computed.
+    pub fn prepare(&mut self, tensor: &Placed) -> Val<'b> {
+        if let Home::Destination(destination) = self.plan.homes[tensor.buffer.0] {
+            let pointer = self.room_at(destination, &tensor.ty);
+            self.pointers.insert(tensor.buffer, pointer);
+        }
+        self.pointer(tensor.buffer)
+    }
+
+    /// Makes sure that a tensor is at its destination, and gives that.
+    pub fn deliver(&self, tensor: &Placed, destination: Destination) -> Val<'b> {
+        if self.plan.homes[tensor.buffer.0] == Home::Destination(destination) {
+            return self.pointer(tensor.buffer);
+        }
+        let pointer = self.room_at(destination, &tensor.ty);
+        memory::copy(pointer, self.pointer(tensor.buffer), self.bytes(&tensor.ty));
+        pointer
+    }
+
+    fn room_at(&self, destination: Destination, ty: &TensorType) -> Val<'b> {
+        match self.places[&destination] {
+            Place::Fixed(pointer) => pointer,
+            Place::Cell(cell) => memory::reserve(self.context, cell, self.bytes(ty)),
+        }
+    }
+
+    fn largest<'d>(&self, sizes: impl IntoIterator<Item = &'d Dim>) -> Val<'b> {
+        let sizes = sizes.into_iter().map(|size| memory::size(self.b, &self.indices, size));
+        memory::round_up(sizes.reduce(Val::max).unwrap_or(self.b.index(0)), ALIGNMENT)
+    }
+
+    fn launch(&mut self, number: usize) {
+        let step = &self.plan.launches[number];
+        let launch = &step.launch;
+        for result in &step.results {
+            self.prepare(result);
+        }
+        let argument = |argument: &Argument| match argument {
+            Argument::Operand(slot) => {
+                (self.buffer_register(step.operands[*slot].expect("the planner reads each operand")), Scalar::Ptr)
+            }
+            Argument::Result(slot) => (self.buffer_register(step.results[*slot].buffer), Scalar::Ptr),
+            Argument::Data(name) => (self.table.constant(Constant::Address(name.clone())), Scalar::Ptr),
+            Argument::Size(dim) => (self.register(self.indices.value(dim)), Scalar::I64),
+        };
+        let arguments = launch.arguments.iter().map(argument).collect();
+        let [max_parts, flops, bytes] =
+            [&launch.max_parts, &launch.flops, &launch.bytes].map(|dim| self.register(self.indices.value(dim)));
+        let message = self.messages.intern(&format!("an index is out of range in {}", name_origins(&step.origins)));
+        self.table.push(Record { number, message, function: launch.function.clone(), max_parts, flops, bytes, arguments });
+    }
+
+    fn buffer_register(&mut self, buffer: Buffer) -> Register {
+        match &self.plan.homes[buffer.0] {
+            Home::Data(name) => self.table.constant(Constant::Address(name.clone())),
+            _ => self.register(self.pointer(buffer)),
+        }
+    }
+
+    fn register(&mut self, value: Val<'b>) -> Register {
+        if let Some(constant) = value.as_int() {
+            return self.table.constant(Constant::Integer(constant));
+        }
+        *self.registers.entry(value.id()).or_insert_with(|| {
+            let register = self.table.register();
+            self.context.offset(register as usize).store(value);
+            register
+        })
+    }
+}
+
+/// Some source nodes, for a message.
+pub fn name_origins(origins: &[Origin]) -> String {
+    match origins.split_at(origins.len().min(NAMED_ORIGINS)) {
+        ([], _) => "a node without a name".into(),
+        (named, []) => plain(named.iter().format(" or ")),
+        (named, rest) => plain(format!("{} or {} more", named.iter().format(" or "), rest.len())),
+    }
+}
