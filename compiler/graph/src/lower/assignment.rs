@@ -78,19 +78,21 @@ impl Assignment {
         Assignment { vars, target: self.target.replace_vars(&pairs), value: self.value.replace_vars(&pairs) }
     }
 
-    /// Splits its variables where that removes a division, and merges neighbours that every index steps through as one.
+    /// Applies [`simplify_vars`] to its loops.
     pub fn simplified(self) -> Assignment {
         let (vars, [target, value]) = simplify_vars(self.vars, [self.target, self.value]);
         Assignment { vars, target, value }
     }
 }
 
-fn merging(old: &[Var], new: &Var) -> Vec<(Var, Dim)> {
+/// The substitution by which `new` counts through the variables `old` in row-major order.
+pub fn merging(old: &[Var], new: &Var) -> Vec<(Var, Dim)> {
     let extents: Shape = old.iter().map(|var| &var.extent).collect();
     old.iter().cloned().zip(extents.index(&new.index())).collect()
 }
 
-fn simplify_vars<const N: usize>(mut vars: Vec<Var>, mut exprs: [Expr; N]) -> (Vec<Var>, [Expr; N]) {
+/// Splits `vars` where that removes a division from `exprs`, and merges neighbours that every index steps through as one.
+pub fn simplify_vars<const N: usize>(mut vars: Vec<Var>, mut exprs: [Expr; N]) -> (Vec<Var>, [Expr; N]) {
     const MOST_LOOPS: usize = 24;
     let dims = |exprs: &[Expr]| exprs.iter().flat_map(Expr::varying_dims).collect_vec();
     while let Some((position, inner)) = find_split(&vars, &dims(&exprs)).filter(|_| vars.len() < MOST_LOOPS) {

@@ -1,0 +1,161 @@
+//! The function of one kernel while it is being written: its parameters, scratch memory and share of the work.
+
+use std::sync::Arc;
+
+use kiln_graph::lower::{Assignment, Emitter, Nest, Span};
+use kiln_graph::{Expr, Kernel};
+use kiln_loops::{Builder, Scalar, Val, ValueId};
+use kiln_tensor::{DType, Dim, Tensor};
+
+use super::weights::Strided;
+use super::{Argument, Kernels};
+use crate::Target;
+
+/// Scratch memory and tensors are aligned to a cache line.
+pub const LINE: usize = 64;
+/// How many parameters [`shared_params`] declares.
+pub const SHARED_PARAMS: usize = 3;
+
+/// Declares the parameters that every kernel ends with: its scratch memory, its part, and the number of parts.
+pub fn shared_params(b: &Builder) -> [Val<'_>; SHARED_PARAMS] {
+    [Scalar::Ptr, Scalar::I64, Scalar::I64].map(|ty| b.param(ty))
+}
+
+pub struct Frame<'k, 'b> {
+    pub kernels: &'k mut Kernels,
+    pub b: &'b Builder,
+    pub emitter: Emitter<'b>,
+    pub part: Val<'b>,
+    pub parts: Val<'b>,
+    scratch: Val<'b>,
+    scratch_bytes: Dim,
+    constants: Vec<Option<Tensor>>,
+    arguments: Vec<Argument>,
+    next_array: usize,
+}
+
+/// Memory that assignments can read and write under an array id of its own.
+#[derive(Clone, Copy)]
+pub struct Buffer<'b> {
+    pub id: usize,
+    pub dtype: DType,
+    pub start: Val<'b>,
+}
+
+impl<'b> Buffer<'b> {
+    /// The element at an offset.
+    pub fn at(&self, offset: Dim) -> Expr {
+        Expr::flat_load(self.id, self.dtype, offset)
+    }
+
+    /// The address of an element.
+    pub fn element(&self, offset: impl kiln_loops::Operand<'b>) -> Val<'b> {
+        self.start.element(Scalar::storing(self.dtype), offset)
+    }
+}
+
+impl<'k, 'b> Frame<'k, 'b> {
+    pub fn new(kernels: &'k mut Kernels, b: &'b Builder, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Self {
+        let [scratch, part, parts] = shared_params(b);
+        let (emitter, next_array) = (Emitter::new(b), kernel.operands() + kernel.stages().len());
+        let (scratch_bytes, arguments) = (Dim::ZERO, Vec::new());
+        let mut frame =
+            Frame { kernels, b, emitter, part, parts, scratch, scratch_bytes, constants, arguments, next_array };
+        for slot in 0..kernel.operands() {
+            if frame.constant(slot).is_none() {
+                frame.bind_argument(slot, Argument::Operand(slot));
+            }
+        }
+        frame.bind_argument(next_array - 1, Argument::Result(0));
+        for symbol in kernel.symbols() {
+            frame.arguments.push(Argument::Size(symbol.clone().into()));
+            frame.emitter.indices.bind_symbol(symbol, b.param(Scalar::I64));
+        }
+        frame
+    }
+
+    /// The arguments, the bytes of scratch memory, and the function's result.
+    pub fn finish(self) -> (Vec<Argument>, Dim, ValueId) {
+        (self.arguments, self.scratch_bytes, self.emitter.faulted().id())
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.kernels.target
+    }
+
+    pub fn value(&self, dim: &Dim) -> Val<'b> {
+        self.emitter.indices.value(dim)
+    }
+
+    /// The tensor behind an array, if it is a constant operand.
+    pub fn constant(&self, id: usize) -> Option<&Tensor> {
+        self.constants.get(id)?.as_ref()
+    }
+
+    /// Reserves scratch memory for `count` elements.
+    pub fn scratch(&mut self, dtype: DType, count: impl Into<Dim>) -> Buffer<'b> {
+        let start = self.scratch.offset(self.value(&self.scratch_bytes));
+        self.scratch_bytes = &self.scratch_bytes + (count.into() * dtype.size()).round_up(LINE);
+        self.buffer(dtype, start)
+    }
+
+    /// Passes data to the function.
+    pub fn data(&mut self, dtype: DType, name: Arc<str>) -> Buffer<'b> {
+        self.arguments.push(Argument::Data(name));
+        self.buffer(dtype, self.b.param(Scalar::Ptr))
+    }
+
+    /// Gives memory an array id.
+    pub fn buffer(&mut self, dtype: DType, start: Val<'b>) -> Buffer<'b> {
+        self.emitter.bind_array(self.next_array, start);
+        self.next_array += 1;
+        Buffer { id: self.next_array - 1, dtype, start }
+    }
+
+    /// Lets a buffer hold the part of a larger array that begins at `offset`.
+    pub fn slide(&mut self, buffer: Buffer<'b>, offset: Val<'b>) {
+        self.emitter.bind_array(buffer.id, buffer.element(self.b.index(0) - offset));
+    }
+
+    /// Passes the constants that an assignment reads, laid out so that its vectors are contiguous.
+    pub fn with_constants(&mut self, mut assignment: Assignment) -> Assignment {
+        let innermost = assignment.vars.last().cloned();
+        assignment.value = assignment.value.replace_loads(|array, index| {
+            let tensor = self.constant(array.id())?.clone();
+            let strided = innermost.as_ref().and_then(|var| Strided::contiguous_along(&tensor, &index[0], var));
+            if let Some((strided, offset)) = strided {
+                let name = strided.store(self.kernels);
+                return Some(self.data(tensor.dtype(), name).at(offset));
+            }
+            if self.emitter.array(array.id()).is_none() {
+                let name = self.kernels.constant(&tensor);
+                self.bind_argument(array.id(), Argument::Data(name));
+            }
+            None
+        });
+        assignment
+    }
+
+    /// The loops that suit an assignment on this target.
+    pub fn nest(&self, assignment: &Assignment) -> Nest {
+        match self.target().registers {
+            0 => Nest::plain(assignment, self.target().lanes()),
+            registers => Nest::unrolled(assignment, self.target().lanes(), registers),
+        }
+    }
+
+    /// Writes an assignment in the loops that suit it.
+    pub fn emit(&self, assignment: &Assignment, spans: &[Span<'b>]) {
+        self.emitter.emit(assignment, &self.nest(assignment), spans);
+    }
+
+    fn bind_argument(&mut self, id: usize, argument: Argument) {
+        self.arguments.push(argument);
+        self.emitter.bind_array(id, self.b.param(Scalar::Ptr));
+    }
+}
+
+/// The range of `0..count` that falls to one of `parts` parts.
+pub fn share<'b>(count: Val<'b>, part: Val<'b>, parts: Val<'b>) -> [Val<'b>; 2] {
+    [part, part + 1].map(|boundary| count * boundary / parts)
+}

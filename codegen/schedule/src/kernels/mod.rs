@@ -1,0 +1,189 @@
+//! Chooses a schedule for each kernel and writes its function.
+
+mod blocks;
+mod frame;
+mod pointwise;
+mod product;
+mod weights;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use kiln_graph::formula::Kind;
+use kiln_graph::{Expr, Formula, Graph, Kernel, NodeId, Op, Routine};
+use kiln_loops::{Builder, Data, Function, Linkage, Module, Scalar, Val};
+use kiln_tensor::{Dim, Tensor};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::{Precision, Target};
+use frame::Frame;
+use product::Micro;
+use weights::Source;
+
+/// The least work, in vector instructions, that repays handing it to another thread.
+const WORK_PER_PART: i64 = 12_000;
+
+/// How to run one node.
+///
+/// The function takes `(arguments.., scratch, part, parts)`, does its share of the work, and returns whether an index in
+/// the data was out of range.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The function's name.
+    pub function: Arc<str>,
+    /// Its leading arguments.
+    pub arguments: Vec<Argument>,
+    /// The bytes of scratch memory for each part; a multiple of 64.
+    pub scratch: Dim,
+    /// The most parts that are worth using. It may be below 1.
+    pub max_parts: Dim,
+    /// The arithmetic operations that the formulas state.
+    pub flops: Dim,
+    /// The bytes of its operands, weights as packed, and results.
+    pub bytes: Dim,
+    /// The name of its schedule.
+    pub schedule: &'static str,
+}
+
+/// An argument of a [`Launch`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Argument {
+    /// The address of this operand of the node.
+    Operand(usize),
+    /// The address of this result of the node.
+    Result(usize),
+    /// The address of this data.
+    Data(Arc<str>),
+    /// The value of a dim.
+    Size(Dim),
+}
+
+/// The kernels of one program. Nodes that need the same function, or the same packed weights, share them.
+pub struct Kernels {
+    target: Target,
+    precision: Precision,
+    /// Keyed by the function as it was before it got its number.
+    functions: IndexMap<Function, Arc<str>, FxBuildHasher>,
+    micros: FxHashMap<Micro, Arc<str>>,
+    data: IndexMap<Source, Data, FxBuildHasher>,
+}
+
+impl Kernels {
+    /// No kernels yet.
+    pub fn new(target: &Target, precision: Precision) -> Kernels {
+        let (functions, micros, data) = Default::default();
+        Kernels { target: target.clone(), precision, functions, micros, data }
+    }
+
+    /// Schedules a node.
+    ///
+    /// # Panics
+    /// If it is neither a kernel nor a routine.
+    pub fn launch(&mut self, graph: &Graph, id: NodeId) -> Launch {
+        let node = &graph[id];
+        let constants: Vec<Option<Tensor>> = node.inputs().map(|value| graph.constant(value).cloned()).collect();
+        let mut launch = match &node.op {
+            Op::Kernel(kernel) => self.kernel(kernel, constants),
+            Op::Routine(routine) => self.routine(routine, &constants, graph.results(id).len()),
+            other => panic!("{} has no schedule", other.name()),
+        };
+        let variable = node.inputs().filter(|&value| graph.constant(value).is_none()).chain(graph.results(id));
+        let packed = self.data.values().filter(|data| launch.arguments.contains(&Argument::Data(data.name.clone())));
+        launch.bytes = variable.filter_map(|value| graph[value].ty.as_tensor()).map(|ty| ty.bytes()).sum::<Dim>()
+            + packed.map(|data| data.size).sum::<usize>();
+        launch
+    }
+
+    /// The name of data that holds a tensor as it is.
+    pub fn constant(&mut self, tensor: &Tensor) -> Arc<str> {
+        self.data(Source::new(tensor, "as it is"), |name| Data::new(name, tensor.bytes().clone()))
+    }
+
+    /// Every function and all data.
+    pub fn finish(self) -> Module {
+        let functions = self.functions.into_iter().map(|(function, name)| Function { name, ..function }).collect();
+        Module { functions, data: self.data.into_values().collect() }
+    }
+
+    fn kernel(&mut self, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Launch {
+        let builder = Builder::default();
+        let mut frame = Frame::new(self, &builder, kernel, constants);
+        let schedule = match blocks::Blocks::plan(&mut frame, kernel) {
+            Some(blocks) => blocks.emit(&mut frame),
+            None => pointwise::emit(&mut frame, kernel),
+        };
+        let (arguments, scratch, faulted) = frame.finish();
+        let mut function = builder.finish(schedule, Linkage::Kernel, Some(faulted));
+        function.body.params.rotate_left(frame::SHARED_PARAMS);
+
+        let count =
+            |weight: fn(&Expr) -> i64| kernel.stages().iter().map(|stage| operations(stage, weight)).sum::<Dim>();
+        // A multiplication and the addition after it are one instruction, and a load or store is about another.
+        let work = count(|part| if let Kind::Map { op, .. } = part.kind() { op.cost() } else { 1 });
+        Launch {
+            function: self.function(function),
+            arguments,
+            scratch,
+            max_parts: work.div_floor(WORK_PER_PART * self.target.lanes() as i64),
+            flops: count(|part| matches!(part.kind(), Kind::Map { .. } | Kind::Reduce { .. }).into()),
+            bytes: Dim::ZERO,
+            schedule,
+        }
+    }
+
+    fn routine(&mut self, routine: &Routine, constants: &[Option<Tensor>], results: usize) -> Launch {
+        let operand = |(slot, constant): (usize, &Option<Tensor>)| match constant {
+            Some(tensor) => Argument::Data(self.constant(tensor)),
+            None => Argument::Operand(slot),
+        };
+        let mut arguments: Vec<Argument> = constants.iter().enumerate().map(operand).collect();
+        arguments.extend((0..results).map(Argument::Result).chain(routine.dims.iter().cloned().map(Argument::Size)));
+        let inner = self.function(Function { name: "loops".into(), ..routine.function.clone() });
+        let outer = Builder::function("routine", Linkage::Kernel, |b| {
+            let params = routine.function.body.params.iter().map(|&param| b.param(routine.function.type_of(param)));
+            let params: Vec<Val> = params.collect();
+            frame::shared_params(b);
+            Some(b.call(&inner, &params, Scalar::Bool))
+        });
+        let (function, zero) = (self.function(outer), || Dim::ZERO);
+        Launch {
+            function,
+            arguments,
+            scratch: zero(),
+            max_parts: zero(),
+            flops: zero(),
+            bytes: zero(),
+            schedule: "routine",
+        }
+    }
+
+    /// The name under which a function, or an equal one, is in the module.
+    fn function(&mut self, function: Function) -> Arc<str> {
+        let name = format!("{}.{}", function.name, self.functions.len());
+        self.functions.entry(function).or_insert(name.into()).clone()
+    }
+
+    fn data(&mut self, source: Source, make: impl FnOnce(&str) -> Data) -> Arc<str> {
+        let name = format!("weights.{}", self.data.len());
+        self.data.entry(source).or_insert_with(|| make(&name)).name.clone()
+    }
+}
+
+/// The sum of `weight` over every evaluation of every part of a formula. A reduction weighs once for each step.
+fn operations(formula: &Formula, weight: fn(&Expr) -> i64) -> Dim {
+    let own = |part: &Expr| {
+        let steps = if part.reduces() { part.own_vars() } else { &[] };
+        let inner = part.free_vars().into_iter().filter(|var| var.id >= formula.shape().len() as u64);
+        inner
+            .chain(steps.iter().cloned())
+            .filter(|var| !is_looked_up(formula, var))
+            .map(|var| var.extent)
+            .product::<Dim>()
+            * weight(part)
+    };
+    formula.body().parts().iter().map(own).sum::<Dim>() * formula.shape().count()
+}
+
+fn is_looked_up(formula: &Formula, var: &kiln_tensor::Var) -> bool {
+    formula.body().parts().iter().any(|part| matches!(part.kind(), Kind::Lookup { var: bound, .. } if bound == var))
+}

@@ -1,0 +1,33 @@
+//! The schedule of a single formula: one loop nest, divided among the parts.
+
+use kiln_graph::Kernel;
+use kiln_graph::lower::{Assignment, Span};
+use kiln_tensor::{Dim, Var};
+
+use super::frame::{Frame, share};
+
+/// Enough steps for a few parts to get nearly equal shares.
+const ENOUGH_STEPS: i64 = 12;
+
+pub fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
+    let mut assignment = frame.with_constants(Assignment::of(kernel.result(), kernel.operands()).simplified());
+    let nest = frame.nest(&assignment);
+    let step = |var: &Var| nest.width(var) * nest.copies(var);
+
+    // A symbolic size may well be 1, so it alone is never enough.
+    let least_steps = |vars: &[Var]| vars.iter().map(|var| var.extent.as_i64().unwrap_or(1)).product::<i64>();
+    let outer = assignment.vars.iter().take_while(|var| step(var) == 1).count();
+    let enough = (1..=outer).find(|&count| least_steps(&assignment.vars[..count]) >= ENOUGH_STEPS);
+    let leading = assignment.vars[..enough.unwrap_or(outer)].to_vec();
+    let merged = Var::fresh(leading.iter().map(|var| &var.extent).product::<Dim>());
+    assignment = assignment.merged(&leading, &merged);
+
+    let steps = |var: &&Var| var.extent.div_ceil(step(var)).estimate().min(ENOUGH_STEPS);
+    let divided = assignment.vars.iter().rev().max_by_key(steps).unwrap_or(&merged);
+    let whole = frame.emitter.span(divided);
+    let [start, end] = share(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
+    let [start, end] = [start, end].map(|steps| (steps * step(divided)).min(whole.end));
+    let multiple = (1..=step(divided)).rfind(|&size| step(divided) % size == 0 && whole.multiple % size == 0);
+    frame.emitter.emit(&assignment, &nest, &[Span { start, end, multiple: multiple.unwrap_or(1), ..whole }]);
+    if assignment.value.reduces() { "reduce" } else { "map" }
+}

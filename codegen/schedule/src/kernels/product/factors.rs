@@ -1,0 +1,104 @@
+//! The two factors of a product: what they are, and the method that suits them.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use kiln_graph::Expr;
+use kiln_graph::formula::{Contraction, MapOp};
+use kiln_graph::lower::simplify_vars;
+use kiln_tensor::{DType, Dim, Shape, Var};
+
+use super::balance::Balance;
+use super::method::{Method, Sizes, Tile};
+use super::panels::Matrices;
+use crate::Precision;
+use crate::kernels::frame::Frame;
+use crate::kernels::weights::Strided;
+use crate::target::DotProducts;
+
+/// The factors over flat memory, without the casts that only widen them.
+pub struct Factors {
+    pub left: Expr,
+    pub right: Expr,
+    /// Ordered as the left factor lies in memory.
+    pub depth: Vec<Var>,
+    /// The right factor, if it is known at compile time.
+    pub weights: Option<Matrices>,
+    sum: DType,
+}
+
+impl Factors {
+    pub fn new(frame: &Frame, product: &Contraction, batch: &[Var]) -> Factors {
+        let factors = [&product.left, &product.right].map(|factor| unwidened(factor).flattened());
+        let (mut depth, [left, right]) = simplify_vars(product.depth.clone(), factors);
+        let offsets = left.parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect_vec();
+        let widest = offsets.iter().rev().max_by_key(|offset| offset.terms().len());
+        let stride =
+            |var: &Var| widest.and_then(|offset| offset.stride(var)).map_or(i64::MAX, |stride| stride.estimate().abs());
+        depth.sort_by_cached_key(|var| Reverse(stride(var)));
+
+        let groups = [batch, &depth, &product.columns];
+        let weights =
+            right.as_flat_load().and_then(|(id, offset)| Strided::new(frame.constant(id)?, &offset, &groups.concat()));
+        let weights = weights.map(|view| Matrices::new(view, groups.map(<[Var]>::len)));
+        let sum = if product.sum.dtype().is_narrow_float() { DType::F32 } else { product.sum.dtype() };
+        let packable = |weights: &Matrices| {
+            if sum == DType::F32 { weights.holds_floats() } else { sum.is_integer() || right.dtype() == sum }
+        };
+        Factors { weights: weights.filter(packable), left, right, depth, sum }
+    }
+
+    /// The number of products in each sum.
+    pub fn length(&self) -> Dim {
+        self.depth.iter().map(|var| &var.extent).product()
+    }
+
+    /// The position in the sum, in terms of its variables.
+    pub fn position(&self) -> Dim {
+        let extents: Shape = self.depth.iter().map(|var| &var.extent).collect();
+        extents.offset(&self.depth.iter().map(Var::index).collect_vec())
+    }
+
+    /// The fastest tile, and the scales that it needs if it pairs products.
+    pub fn choose(&self, frame: &Frame, sizes: Sizes, most_vectors: usize) -> (Tile, Option<Arc<Balance>>) {
+        let target = frame.target();
+        let (ordinary, cycles) = Tile::best(target, self.ordinary_method(target.dot), sizes, most_vectors);
+        let may_pair = target.spare_adders && frame.kernels.precision != Precision::Exact && self.sum == DType::F32;
+        if let Some(weights) = self.weights.as_ref().filter(|weights| may_pair && weights.batch.len() == 1) {
+            let (paired, paired_cycles) = Tile::best(target, Method::Paired, sizes, most_vectors);
+            if paired_cycles < 0.95 * cycles
+                && let Some(balance) = Balance::of(weights, paired.lanes)
+            {
+                return (paired, Some(balance.into()));
+            }
+        }
+        (ordinary, None)
+    }
+
+    fn ordinary_method(&self, dot: DotProducts) -> Method {
+        let (left, right) = (self.left.dtype(), self.right.dtype());
+        let fits_word = |dtype: DType| dtype.is_integer() && (dtype.size() == 1 || dtype == DType::I16);
+        match (dot, left, right) {
+            _ if self.sum != DType::I32 || self.weights.is_none() => Method::Plain(self.sum),
+            (DotProducts::MixedBytes, DType::U8, DType::I8)
+            | (DotProducts::LikeBytes, DType::U8, DType::U8)
+            | (DotProducts::LikeBytes, DType::I8, DType::I8) => Method::Dot { left, right },
+            (DotProducts::MixedBytes | DotProducts::Words, ..) if fits_word(left) && fits_word(right) => {
+                Method::Dot { left: DType::I16, right: DType::I16 }
+            }
+            _ => Method::Plain(self.sum),
+        }
+    }
+}
+
+fn unwidened(factor: &Expr) -> &Expr {
+    let widens = |from: DType, to: DType| match to {
+        DType::F32 => from.is_narrow_float(),
+        _ => to == DType::I32 && from.is_integer() && from.size() < to.size(),
+    };
+    match factor.as_map(MapOp::Cast) {
+        Some([narrow]) if widens(narrow.dtype(), factor.dtype()) => narrow,
+        _ => factor,
+    }
+}

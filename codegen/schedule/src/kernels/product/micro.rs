@@ -1,0 +1,176 @@
+//! Micro-kernels: one register tile of a product, shared by every kernel that needs it.
+
+use itertools::Itertools;
+use kiln_loops::{Builder, Function, Linkage, Scalar, Val};
+
+use super::method::{Method, Tile};
+use crate::kernels::frame::{Frame, LINE};
+
+/// A micro-kernel.
+///
+/// The left factor is row-major. The right one is a panel, with the tile's columns side by side for each step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Micro {
+    pub tile: Tile,
+    /// The panel's steps are in the order of [`interleaved`].
+    pub interleaved: bool,
+    /// The panel holds `bfloat16`: two vectors in the low and high halves of the lanes of one.
+    pub narrow: bool,
+    /// It fetches other memory into the cache as it goes.
+    pub prefetches: bool,
+}
+
+/// The arguments of a micro-kernel.
+#[derive(Clone, Copy)]
+pub struct Operands<'b> {
+    pub left: Val<'b>,
+    /// In bytes.
+    pub left_stride: Val<'b>,
+    pub right: Val<'b>,
+    /// In steps, each a [`Method::group`] of elements.
+    pub depth: Val<'b>,
+    pub sums: Val<'b>,
+    /// In bytes.
+    pub sums_stride: Val<'b>,
+    /// Whether to add to the sums that are there.
+    pub resume: Val<'b>,
+    /// Where to start fetching.
+    pub ahead: Val<'b>,
+    /// The bytes between fetches.
+    pub ahead_stride: Val<'b>,
+}
+
+/// The position along the depth of each step of a panel: runs of three vectors' worth go first of each, second of
+/// each and so on, so that whole vectors of the left factor pair up. What remains is in order.
+pub fn interleaved(depth: usize, lanes: usize) -> impl Iterator<Item = usize> {
+    let run = 3 * lanes;
+    (0..depth).map(
+        move |step| if step < depth / run * run { step / run * run + step % 3 * lanes + step % run / 3 } else { step },
+    )
+}
+
+impl Micro {
+    /// The bytes of the panel for one step.
+    pub fn step_bytes(self) -> usize {
+        let vectors = if self.narrow { self.tile.vectors.div_ceil(2) } else { self.tile.vectors };
+        vectors * self.tile.scalar().x(self.tile.lanes).size()
+    }
+
+    /// How many lines it fetches in one step.
+    pub fn fetches(self) -> usize {
+        self.step_bytes().div_ceil(2 * LINE)
+    }
+
+    pub fn with_rows(self, rows: usize) -> Micro {
+        Micro { tile: Tile { rows, ..self.tile }, ..self }
+    }
+
+    pub fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
+        let Operands { left, left_stride, right, depth, sums, sums_stride, resume, ahead, ahead_stride } = operands;
+        let name = match frame.kernels.micros.get(&self) {
+            Some(name) => name.clone(),
+            None => frame.kernels.function(self.function()),
+        };
+        frame.b.call_void(&name, &[left, left_stride, right, depth, sums, sums_stride, resume, ahead, ahead_stride]);
+        frame.kernels.micros.insert(self, name);
+    }
+
+    fn function(self) -> Function {
+        Builder::function(&format!("tile{}x{}", self.tile.rows, self.tile.columns()), Linkage::Kernel, |b| {
+            let (pointer, integer) = (|| b.param(Scalar::Ptr), || b.param(Scalar::I64));
+            self.body(Operands {
+                left: pointer(),
+                left_stride: integer(),
+                right: pointer(),
+                depth: integer(),
+                sums: pointer(),
+                sums_stride: integer(),
+                resume: b.param(Scalar::Bool),
+                ahead: pointer(),
+                ahead_stride: integer(),
+            });
+            None
+        })
+    }
+
+    fn body(self, operands: Operands) {
+        let Tile { rows, vectors, lanes, .. } = self.tile;
+        let (b, ty) = (operands.left.builder(), self.tile.scalar().x(lanes));
+        let place =
+            |(row, vector): (usize, usize)| operands.sums.offset(operands.sums_stride * row).offset(vector * ty.size());
+        let places = (0..rows).cartesian_product(0..vectors).map(place).collect_vec();
+        let resumed = || places.iter().map(|place| place.load(ty)).collect();
+        let mut sums = b.branch(operands.resume, resumed, || vec![b.int(ty, 0); places.len()]);
+
+        let mut done = b.index(0);
+        if self.interleaved {
+            done = operands.depth - operands.depth % (3 * lanes);
+            sums = b.fold(0, done, 3 * lanes, &sums, |run, sums| {
+                b.fold(0, lanes, 1, sums, |lane, sums| self.triple(operands, run + lane, run + lane * 3, sums))
+            });
+        }
+        sums = b.fold(done, operands.depth, 1, &sums, |step, sums| {
+            self.fetch(operands, step, 0);
+            self.single(sums, |row| self.left(operands, row, step, 0), &self.right(operands, step, 0))
+        });
+        places.iter().zip(sums).for_each(|(place, sum)| place.store(sum));
+    }
+
+    /// Three steps of an interleaved panel, which begin at `position` of the left factor.
+    fn triple<'b>(self, operands: Operands<'b>, position: Val<'b>, step: Val<'b>, sums: &[Val<'b>]) -> Vec<Val<'b>> {
+        let left = |row, third: usize| self.left(operands, row, position, third * self.tile.lanes);
+        let single =
+            |sums: &[Val<'b>], third| self.single(sums, |row| left(row, third), &self.right(operands, step, third));
+        (0..3).for_each(|third| self.fetch(operands, step, third));
+        if self.tile.method != Method::Paired {
+            return (0..3).fold(sums.to_vec(), |sums, third| single(&sums, third));
+        }
+        let [b0, b1, b2] = [0, 1, 2].map(|third| self.right(operands, step, third));
+        let mut next = Vec::new();
+        for (row, sums) in sums.chunks(self.tile.vectors).enumerate() {
+            let [a0, a1, a2] = [0, 1, 2].map(|third| left(row, third));
+            let sums = sums.iter().enumerate();
+            next.extend(sums.map(|(at, &sum)| a2.mul_add(b2[at], (a0 + b1[at]).mul_add(a1 + b0[at], sum))));
+        }
+        next
+    }
+
+    fn single<'b>(self, sums: &[Val<'b>], left: impl Fn(usize) -> Val<'b>, right: &[Val<'b>]) -> Vec<Val<'b>> {
+        let multiply_add = |sum: Val<'b>, a: Val<'b>, b: Val<'b>| match self.tile.method {
+            Method::Dot { left, right } => {
+                sum.add_dot(a.bitcast(Scalar::storing(left)), b.bitcast(Scalar::storing(right)))
+            }
+            _ => a.mul_add(b, sum),
+        };
+        let row = |(row, sums): (usize, &[Val<'b>])| {
+            let a = left(row);
+            sums.iter().zip(right).map(|(&sum, &b)| multiply_add(sum, a, b)).collect_vec()
+        };
+        sums.chunks(self.tile.vectors).enumerate().flat_map(row).collect()
+    }
+
+    fn left<'b>(self, operands: Operands<'b>, row: usize, position: Val<'b>, further: usize) -> Val<'b> {
+        let scalar = self.tile.scalar();
+        let address =
+            operands.left.offset(operands.left_stride * row).element(scalar, position).element(scalar, further);
+        address.load(scalar).splat(self.tile.lanes)
+    }
+
+    fn right<'b>(self, operands: Operands<'b>, step: Val<'b>, further: usize) -> Vec<Val<'b>> {
+        let ty = self.tile.scalar().x(self.tile.lanes);
+        let start = operands.right.offset(step * self.step_bytes());
+        let load = |vector: usize| start.offset(further * self.step_bytes() + vector * ty.size()).load(ty);
+        let widened = |vector: usize| {
+            let both = load(vector / 2).bitcast(Scalar::U32);
+            if vector % 2 == 0 { both << 16 } else { both & 0xffff_0000_i64 }.bitcast(Scalar::F32)
+        };
+        (0..self.tile.vectors).map(|vector| if self.narrow { widened(vector) } else { load(vector) }).collect()
+    }
+
+    fn fetch<'b>(self, operands: Operands<'b>, step: Val<'b>, further: usize) {
+        let start = operands.ahead.offset(step * (operands.ahead_stride * self.fetches()));
+        for line in (0..self.fetches()).filter(|_| self.prefetches) {
+            start.offset(operands.ahead_stride * (further * self.fetches() + line)).prefetch(2);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Packs a constant right factor into panels, at compile time.
+
+use std::sync::Arc;
+
+use half::{bf16, f16};
+use itertools::Itertools;
+use kiln_loops::Data;
+use kiln_tensor::DType;
+
+use super::balance::Balance;
+use super::micro::{Micro, interleaved};
+use crate::kernels::Kernels;
+use crate::kernels::weights::Strided;
+
+/// A constant of `[batch, depth, columns]`, each of which may stand for several axes.
+#[derive(Clone)]
+pub struct Matrices {
+    view: Strided,
+    pub batch: Vec<i64>,
+    pub depth: Vec<i64>,
+    pub columns: Vec<i64>,
+}
+
+impl Matrices {
+    /// The view's axes are `batch` axes, then `depth` axes, then `columns` axes.
+    pub fn new(view: Strided, [batch, depth, columns]: [usize; 3]) -> Matrices {
+        let offsets = |first: usize, count: usize| view.offsets(first..first + count);
+        Matrices {
+            batch: offsets(0, batch),
+            depth: offsets(batch, depth),
+            columns: offsets(batch + depth, columns),
+            view,
+        }
+    }
+
+    /// Whether [`Matrices::floats`] can read it.
+    pub fn holds_floats(&self) -> bool {
+        matches!(self.view.dtype(), DType::F32 | DType::F16 | DType::BF16)
+    }
+
+    /// Reads `[depth, columns]` of the matrix at offset `item` into `out`, row-major.
+    pub fn floats(&self, item: i64, columns: &[i64], out: &mut Vec<f32>) {
+        fn read(read: impl Fn(i64) -> f32, item: i64, depth: &[i64], columns: &[i64], out: &mut Vec<f32>) {
+            depth.iter().for_each(|&row| out.extend(columns.iter().map(|&column| read(item + row + column))));
+        }
+        out.clear();
+        let (half, brain) = (self.view.reader::<f16>(), self.view.reader::<bf16>());
+        match self.view.dtype() {
+            DType::F16 => read(|offset| half(offset).into(), item, &self.depth, columns, out),
+            DType::BF16 => read(|offset| brain(offset).into(), item, &self.depth, columns, out),
+            _ => read(self.view.reader::<f32>(), item, &self.depth, columns, out),
+        }
+    }
+
+    /// Whether every element is exactly a `bfloat16`, and stays one when balanced.
+    pub fn is_narrow(&self) -> bool {
+        let read = self.view.reader::<u32>();
+        let exact = |item: i64| {
+            self.depth.iter().all(|row| self.columns.iter().all(|column| read(item + row + column) << 16 == 0))
+        };
+        self.view.dtype() == DType::BF16
+            || self.view.dtype() == DType::F32 && self.batch.iter().all(|&item| exact(item))
+    }
+
+    /// Adds the panels to the module: those of `full`, then one of `last` if any columns remain.
+    pub fn store(self, kernels: &mut Kernels, [full, last]: [Micro; 2], balance: Option<Arc<Balance>>) -> Arc<str> {
+        let recipe = format!("{:?}", (full.with_rows(1), self.batch.len(), self.depth.len()));
+        let steps = self.depth.len().div_ceil(full.tile.method.group());
+        let micro = move |columns: &[i64]| if columns.len() == full.tile.columns() { full } else { last };
+        let panels = self.columns.chunks(full.tile.columns());
+        let size = self.batch.len() * steps * panels.map(|columns| micro(columns).step_bytes()).sum::<usize>();
+        let source = self.view.source(&recipe);
+        let fill = move |mut out: &mut [u8]| {
+            let mut floats = Vec::new();
+            for (&item, (panel, columns)) in
+                self.batch.iter().cartesian_product(self.columns.chunks(full.tile.columns()).enumerate())
+            {
+                let micro = micro(columns);
+                let bytes = out.split_off_mut(..steps * micro.step_bytes()).expect("the size counts every panel");
+                if micro.tile.method.sum() == DType::F32 {
+                    self.floats(item, columns, &mut floats);
+                    balance.iter().for_each(|balance| balance.apply(&mut floats, panel * full.tile.columns()));
+                    pack_floats(micro, &floats, columns.len(), bytes);
+                } else {
+                    self.pack_as_they_are(micro, item, columns, bytes);
+                }
+            }
+        };
+        kernels.data(source, |name| Data::lazy(name, size, fill))
+    }
+
+    /// Integers are extended to the width of the method's right factor.
+    fn pack_as_they_are(&self, micro: Micro, item: i64, columns: &[i64], out: &mut [u8]) {
+        let (group, size) = (micro.tile.method.group(), micro.tile.method.factors()[1].size());
+        for ((position, row), (place, column)) in
+            self.depth.iter().enumerate().cartesian_product(columns.iter().enumerate())
+        {
+            let element = self.view.element(item + row + column);
+            let slot =
+                &mut out[position / group * micro.step_bytes() + (place * group + position % group) * size..][..size];
+            let negative = self.view.dtype().is_signed() && element[element.len() - 1] >= 0x80;
+            slot.fill(if negative { 0xff } else { 0 });
+            slot[..element.len()].copy_from_slice(element);
+        }
+    }
+}
+
+/// Packs a row-major matrix that is `width` columns wide as one panel.
+pub fn pack_floats(micro: Micro, floats: &[f32], width: usize, out: &mut [u8]) {
+    let (depth, lanes) = (floats.len() / width, micro.tile.lanes);
+    let order = if micro.interleaved { interleaved(depth, lanes).collect_vec() } else { (0..depth).collect() };
+    for (step, position) in out.chunks_exact_mut(micro.step_bytes()).zip(order) {
+        let row = &floats[position * width..][..width];
+        if !micro.narrow {
+            step[..4 * width].copy_from_slice(bytemuck::cast_slice(row));
+            continue;
+        }
+        for (vector, values) in row.chunks(lanes).enumerate() {
+            for (lane, value) in step[vector / 2 * 4 * lanes..].chunks_exact_mut(4).zip(values) {
+                lane[vector % 2 * 2..][..2].copy_from_slice(&value.to_le_bytes()[2..]);
+            }
+        }
+    }
+}
