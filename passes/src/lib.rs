@@ -5,14 +5,20 @@
 mod cse;
 mod dce;
 mod fold;
+mod fuse;
+mod layout;
 mod onnx;
 mod pass;
 mod pipeline;
 mod registry;
+mod simplify;
 
 pub use cse::cse;
 pub use dce::dce;
 pub use fold::fold;
+pub use fuse::fuse;
+pub use layout::layout;
 pub use pass::{GraphPass, ModelPass, Pass, PassError};
 pub use pipeline::{Pipeline, Progress, Stage};
 pub use registry::Registry;
+pub use simplify::simplify;

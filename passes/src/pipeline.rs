@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kiln_graph::Model;
 
-use crate::registry::{CSE, DCE, EXPAND, FOLD};
+use crate::registry::{CSE, DCE, EXPAND, FOLD, FUSE, LAYOUT, SIMPLIFY};
 use crate::{Pass, PassError};
 
 /// A place in the standard pipeline where a user's passes can go.
@@ -52,10 +52,16 @@ impl Pipeline {
             .then(EXPAND)
             .then(DCE)
             .mark(Stage::Expanded)
+            .then(SIMPLIFY)
+            .then(DCE)
             .then(FOLD)
+            .then(SIMPLIFY)
             .then(CSE)
             .then(DCE)
             .mark(Stage::Simplified)
+            .then(LAYOUT)
+            .then(DCE)
+            .then(FUSE)
             .mark(Stage::Fused)
     }
 

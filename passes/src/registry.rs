@@ -31,6 +31,18 @@ pub(crate) const DCE: GraphPass =
 pub(crate) const CSE: GraphPass =
     GraphPass { name: "cse", description: "Merges nodes that compute the same", rewrite: crate::cse };
 
+pub(crate) const SIMPLIFY: GraphPass =
+    GraphPass { name: "simplify", description: "Reads through views and applies identities", rewrite: crate::simplify };
+
+pub(crate) const LAYOUT: GraphPass = GraphPass {
+    name: "layout",
+    description: "Chooses the order of each tensor's axes in memory",
+    rewrite: crate::layout,
+};
+
+pub(crate) const FUSE: GraphPass =
+    GraphPass { name: "fuse", description: "Merges formulas into kernels", rewrite: crate::fuse };
+
 /// The passes that a list of names can choose from. The default one holds kiln's own.
 #[derive(Clone)]
 pub struct Registry {
@@ -39,7 +51,15 @@ pub struct Registry {
 
 impl Default for Registry {
     fn default() -> Registry {
-        Registry { passes: IndexMap::new() }.with(INFER).with(EXPAND).with(FOLD).with(DCE).with(CSE)
+        Registry { passes: IndexMap::new() }
+            .with(INFER)
+            .with(EXPAND)
+            .with(FOLD)
+            .with(DCE)
+            .with(CSE)
+            .with(SIMPLIFY)
+            .with(LAYOUT)
+            .with(FUSE)
     }
 }
 

@@ -1,0 +1,91 @@
+//! When formulas may be stages of one kernel.
+
+use std::iter;
+
+use kiln_graph::formula::Contraction;
+use kiln_graph::{Expr, Formula, Graph, Node, Value};
+use kiln_tensor::Dim;
+
+/// The most stages in a kernel.
+const MOST_STAGES: usize = 16;
+/// The most bytes that one row may take in all stages, so that several rows fit in the second-level cache.
+const WIDEST_ROW: i64 = 96 << 10;
+
+/// A kernel that grows from its result towards its operands.
+pub struct Group<'g> {
+    graph: &'g Graph,
+    result: Formula,
+    /// The latest first.
+    stages: Vec<(Value, Formula)>,
+    rows: usize,
+}
+
+impl<'g> Group<'g> {
+    pub fn new(graph: &'g Graph, result: Formula) -> Group<'g> {
+        Group { graph, rows: result.shape().len(), result, stages: Vec::new() }
+    }
+
+    /// Adds the formula of a value that only this group reads, if it can run row by row with the others.
+    pub fn admit(&mut self, value: Value, stage: &Formula) -> bool {
+        let rows = self.formulas().map(|reader| shared_rows(reader, value, stage)).fold(self.rows, usize::min);
+        let earlier = || self.stages.iter().map(|(_, formula)| formula).chain([stage]);
+        let row_bytes = |formula: &Formula| formula.shape()[rows..].iter().product::<Dim>() * formula.dtype().size();
+        let admitted = self.stages.len() + 1 < MOST_STAGES
+            && self.result.as_view().is_none()
+            && self.result.shape()[..rows].iter().any(|size| *size != 1)
+            && earlier().map(row_bytes).sum::<Dim>().estimate() <= WIDEST_ROW
+            && self.formulas().chain([stage]).all(|formula| works_in_rows(formula, rows, value))
+            && self.suits_weights(stage);
+        if admitted {
+            self.stages.push((value, stage.clone()));
+            self.rows = rows;
+        }
+        admitted
+    }
+
+    pub fn into_node(mut self) -> Node {
+        self.stages.reverse();
+        Node::fused(if self.stages.is_empty() { 0 } else { self.rows }, self.stages, self.result)
+    }
+
+    fn formulas(&self) -> impl Iterator<Item = &Formula> {
+        iter::once(&self.result).chain(self.stages.iter().map(|(_, formula)| formula))
+    }
+
+    /// A product with weights must be the last stage and the only product, so that threads can divide the weights.
+    fn suits_weights(&self, stage: &Formula) -> bool {
+        let is_weight =
+            |factor: &Expr| factor.loads().iter().all(|(array, _)| self.graph.constant(array.value()).is_some());
+        let has_weights = |formula: &Formula| Contraction::of(formula).is_some_and(|product| is_weight(&product.right));
+        Contraction::of(stage).is_none() || !has_weights(stage) && !has_weights(&self.result)
+    }
+}
+
+/// The number of leading axes along which `reader` reads `value` only in its own row.
+fn shared_rows(reader: &Formula, value: Value, stage: &Formula) -> usize {
+    let own = reader.index();
+    let shared = |index: &[Dim]| {
+        let agrees = |&axis: &usize| index[axis] == own[axis] && stage.shape()[axis] == reader.shape()[axis];
+        (0..index.len().min(own.len())).take_while(agrees).count()
+    };
+    let loads = reader.body().loads().into_iter().filter(|(array, _)| array.value() == value);
+    loads.map(|(_, index)| shared(&index)).min().unwrap_or(usize::MAX)
+}
+
+/// Whether a formula loses nothing by taking its first `rows` axes one index at a time.
+fn works_in_rows(formula: &Formula, rows: usize, newcomer: Value) -> bool {
+    let is_row = |id: u64| id < rows as u64;
+    match Contraction::of(formula) {
+        Some(product) => {
+            !is_row(product.columns[0].id)
+                && product.batch.iter().chain(&product.rows).all(|axis| is_row(axis.id))
+                && product.right.loads().iter().all(|(array, _)| array.value() != newcomer)
+        }
+        // Neighbouring windows share loads, which takes loops of their own.
+        None => !formula.body().loads().iter().flat_map(|(_, index)| index).any(|at| {
+            let axes = formula.axes();
+            formula.body().bound_vars().iter().any(|var| at.depends_on(var))
+                && axes.iter().any(|axis| at.depends_on(axis))
+        }),
+    }
+}

@@ -1,0 +1,63 @@
+//! Chooses the order in which the axes of each tensor lie in memory.
+//!
+//! A product puts the columns of its weights innermost, which for a convolution is channels-last, and every other
+//! formula follows the operand that it reads the most of. A view restores the original order and is read through by
+//! whatever comes next, so elements move only where a model's input or output demands it.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use kiln_graph::formula::Contraction;
+use kiln_graph::{Array, Expr, Formula, Graph};
+use kiln_tensor::{Dim, Shape, Var};
+
+use crate::simplify::rewrite_formulas;
+
+/// Reorders the axes of every formula that gains by it.
+pub fn layout(graph: &Graph) -> Graph {
+    rewrite_formulas(graph, |rewriter, id, formula| {
+        let order = preferred_order(&rewriter.new, &formula).filter(|order| !order.is_sorted());
+        let Some(order) = order else { return rewriter.compute(id, formula) };
+
+        // Axes of size 1 stay where they are.
+        let mut sources = (0..formula.shape().len()).collect_vec();
+        for (place, axis) in order.iter().sorted().zip(&order) {
+            sources[place.id as usize] = axis.id as usize;
+        }
+        let permute = |index: &[Dim]| sources.iter().map(|&axis| index[axis].clone()).collect_vec();
+        let restore = |index: &[Dim]| sources.iter().zip(index).sorted().map(|(_, at)| at.clone()).collect_vec();
+        let permuted = Formula::new(Shape::from(permute(formula.shape())), |index| formula.at(&restore(index)));
+        let stored = Array::new(rewriter.compute(id, permuted.clone()).index(), permuted.ty());
+        rewriter.compute(id, Formula::new(formula.shape(), |index| stored.at(&permute(index))))
+    })
+}
+
+/// The axes that are longer than 1, outermost first, if the formula has a preference.
+fn preferred_order(graph: &Graph, formula: &Formula) -> Option<Vec<Var>> {
+    let axes = formula.axes().into_iter().filter(|axis| axis.extent != 1).collect_vec();
+    let is_weight = |factor: &Expr| factor.loads().iter().all(|(array, _)| graph.constant(array.value()).is_some());
+    let rank = |product: &Contraction| Reverse((is_weight(&product.right), product.columns.last() == axes.last()));
+    match Contraction::readings(formula).into_iter().min_by_key(rank) {
+        Some(Contraction { left, right, batch, rows, columns, .. }) => {
+            let outer = [batch, rows].concat();
+            // Weights are packed once for all batch items; any other right factor once for each, so those go outermost.
+            let followed = is_weight(&right).then(|| order_in_memory(graph, &left, &outer)).flatten();
+            Some([followed.unwrap_or(outer), columns].concat())
+        }
+        None if formula.as_view().is_some() => None,
+        None => order_in_memory(graph, formula.body(), &axes),
+    }
+}
+
+/// `axes` as they lie in the first variable array that `expr` reads along all of them.
+fn order_in_memory(graph: &Graph, expr: &Expr, axes: &[Var]) -> Option<Vec<Var>> {
+    let mut loads = expr.loads().into_iter().filter(|(array, _)| graph.constant(array.value()).is_none());
+    loads.find_map(|(_, index)| {
+        let place = |axis: &Var| {
+            let position = index.iter().rposition(|at| at.depends_on(axis))?;
+            let stride = index[position].stride(axis).map_or(0, |stride| stride.estimate().saturating_abs());
+            Some(((position, Reverse(stride)), axis.clone()))
+        };
+        Some(axes.iter().map(place).collect::<Option<Vec<_>>>()?.into_iter().sorted().map(|(_, axis)| axis).collect())
+    })
+}
