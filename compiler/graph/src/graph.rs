@@ -173,6 +173,14 @@ impl Graph {
         self.results(id).collect()
     }
 
+    /// Takes back the nodes after the first `len`, which no output may be a result of.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        for index in (len..self.len()).rev() {
+            let removed = self.dag.remove_node(NodeIndex::new(index));
+            self.values.truncate(removed.map_or(self.values.len(), |entry| entry.results.start));
+        }
+    }
+
     /// Appends a constant.
     pub fn add_constant(&mut self, name: impl Into<Arc<str>>, tensor: Tensor) -> Value {
         let info = ValueInfo::new(name, tensor.ty());

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use kiln_tensor::{Dim, Shape, Tensor, TensorType};
+use rustc_hash::FxHashMap;
 
 use super::bounds::Bounds;
+use super::branch::Choices;
 use super::constants::Constants;
+use super::container::Container;
 use super::known::Known;
 use super::sizes::Symbols;
 use super::walk::Scope;
@@ -29,6 +32,8 @@ pub struct Builder<'m> {
     pub(super) known: Known,
     pub(super) constants: Constants,
     pub(super) symbols: Symbols,
+    pub(super) containers: FxHashMap<Value, Container>,
+    pub(super) choices: Choices,
 }
 
 impl<'m> Builder<'m> {
@@ -43,12 +48,14 @@ impl<'m> Builder<'m> {
             known: Known::default(),
             constants: Constants::default(),
             symbols: Symbols::of(&model.graph),
+            containers: FxHashMap::default(),
+            choices: Choices::default(),
         }
     }
 
     pub(super) fn finish(mut self, outputs: Vec<Port>) -> Graph {
         self.graph.outputs = outputs;
-        self.graph
+        self.without_containers()
     }
 
     /// The graph so far.

@@ -39,13 +39,22 @@ impl Constants {
         }
     }
 
+    pub(super) fn is_computable(&self, value: Value) -> bool {
+        self.computable.contains(&value)
+    }
+
+    pub(super) fn forget(&mut self, value: Value) {
+        self.computable.remove(&value);
+        self.computed.remove(&value);
+    }
+
     fn get<'c>(&'c self, graph: &'c Graph, value: Value) -> Option<&'c Tensor> {
         graph.constant(value).or_else(|| self.computed.get(&value))
     }
 }
 
 /// The nodes that a value depends on through values for which `follow` holds, in order.
-fn ancestors(graph: &Graph, value: Value, follow: impl Fn(Value) -> bool) -> BTreeSet<NodeId> {
+pub(super) fn ancestors(graph: &Graph, value: Value, follow: impl Fn(Value) -> bool) -> BTreeSet<NodeId> {
     let (mut found, mut pending) = (BTreeSet::new(), vec![value]);
     while let Some(value) = pending.pop() {
         if follow(value) && found.insert(graph.producer(value)) {

@@ -38,6 +38,13 @@ pub enum ExpandError {
     },
 }
 
+impl ExpandError {
+    /// Whether it tells of operands that do not fit an operator.
+    pub(super) fn is_misfit(&self) -> bool {
+        matches!(self, ExpandError::Node { cause, .. } if cause.is_misfit())
+    }
+}
+
 fn dependence(inputs: &[Arc<str>]) -> String {
     match inputs {
         [] => "depends on a size that is known only at run time".into(),
@@ -112,6 +119,11 @@ impl OpError {
             OpError::Inside(inner @ ExpandError::NeedsConstant { .. }) => inner,
             cause => ExpandError::Node { origin, cause: Box::new(cause) },
         }
+    }
+
+    /// Whether it tells of operands that do not fit an operator.
+    pub(super) fn is_misfit(&self) -> bool {
+        matches!(self, OpError::Invalid(_)) || matches!(self, OpError::Inside(inner) if inner.is_misfit())
     }
 
     /// Whether it tells of something that kiln does not know, rather than of a fault in the model.

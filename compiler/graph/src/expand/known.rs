@@ -20,6 +20,12 @@ const MAX_ATOMS: usize = 32;
 #[derive(Clone, Default)]
 pub(super) struct Known(FxHashMap<Value, Vec<Option<Dim>>>);
 
+impl Known {
+    pub(super) fn forget(&mut self, value: Value) {
+        self.0.remove(&value);
+    }
+}
+
 /// Every index of a shape, in order, if they are few.
 fn few_indices(shape: &[Dim]) -> Option<Vec<Vec<Dim>>> {
     let count = shape.iter().try_fold(1usize, |count, size| count.checked_mul(size.as_usize()?))?;

@@ -4,13 +4,18 @@
 //! shape rule: [`infer`] runs the same expansion as [`expand`] and keeps only the types.
 
 mod bounds;
+mod branch;
 mod broadcast;
 mod builder;
 mod call;
 mod constants;
+mod container;
 mod error;
 mod known;
+mod repeat;
+mod sequence;
 mod sizes;
+mod subgraph;
 mod views;
 mod walk;
 
@@ -22,10 +27,12 @@ pub use builder::{Builder, MAX_RANK};
 pub use call::{Call, Expand, Results};
 pub use error::{ExpandError, OpError, Result, Unsupported};
 pub(crate) use error::{ensure, invalid};
+pub use repeat::{Iteration, Repeated};
+pub use sequence::{Packed, Sequence};
 pub use views::{axes, axis, replaced, spliced};
 
 use crate::ops::Operator;
-use crate::{Graph, Model, Op, Port};
+use crate::{Graph, Model, Op};
 use walk::{Functions, OnUnknown};
 
 /// The newest version of the default domain that kiln knows.
@@ -39,8 +46,13 @@ pub fn expand(model: &Model) -> Result<Graph, ExpandError> {
     }
     let mut builder = Builder::new(model);
     let values = builder.walk_model(OnUnknown::Fail)?;
-    let port = |port: &Port| Ok(Port { value: walk::output(&model.graph, &values, port)?, ..port.clone() });
-    let outputs = model.graph.outputs.iter().map(port).collect::<Result<_, ExpandError>>()?;
+    let mut outputs = Vec::new();
+    for port in &model.graph.outputs {
+        let origin = walk::origin(&model.graph, model.graph.producer(port.value));
+        builder.origins = vec![origin.clone()];
+        let value = walk::output(&model.graph, &values, port)?;
+        outputs.extend(builder.output_ports(port, value).map_err(|error| error.at(origin))?);
+    }
     Ok(builder.finish(outputs))
 }
 

@@ -31,6 +31,16 @@ impl Symbols {
             graph.nodes().filter_map(|(_, node)| if let Op::Size(s) = &node.op { Some(s.clone()) } else { None });
         Symbols { taken: symbols.chain(bound).map(|symbol| symbol.name).collect(), ..Symbols::default() }
     }
+
+    /// All but the names in use.
+    pub(super) fn without_names(&self) -> Symbols {
+        Symbols { taken: FxHashSet::default(), bound: self.bound.clone(), broadcasts: self.broadcasts.clone() }
+    }
+
+    /// Goes back to an earlier state, except that names stay in use.
+    pub(super) fn restore(&mut self, earlier: &Symbols) {
+        *self = Symbols { taken: std::mem::take(&mut self.taken), ..earlier.clone() };
+    }
 }
 
 impl Builder<'_> {

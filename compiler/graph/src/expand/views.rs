@@ -83,6 +83,23 @@ impl Builder<'_> {
         self.compute(shape, |i| x.at(&inverse.map(|axis| i[axis].clone()).collect_vec()))
     }
 
+    /// The array with one axis moved to another position, and the others in their order.
+    pub fn move_axis(&mut self, x: &Array, from: usize, to: usize) -> Result<Array> {
+        let mut order = (0..x.rank()).filter(|&axis| axis != from).collect_vec();
+        order.insert(to, from);
+        if from == to { Ok(x.clone()) } else { self.transpose(x, &order) }
+    }
+
+    /// The array read backwards along an axis.
+    pub fn reverse(&mut self, x: &Array, axis: usize) -> Result<Array> {
+        self.compute(x.shape(), |i| x.at(&replaced(i, axis, &x.shape()[axis] - 1 - &i[axis])))
+    }
+
+    /// The slice at a position of the first axis, which the caller knows to exist.
+    pub fn row(&mut self, x: &Array, position: &Dim) -> Result<Array> {
+        self.compute(&x.shape()[1..], |i| x.at(&[std::slice::from_ref(position), i].concat()))
+    }
+
     /// The `length` entries of an axis from `start` on, which the caller knows to exist.
     pub fn narrow(&mut self, x: &Array, axis: usize, start: impl Into<Dim>, length: impl Into<Dim>) -> Result<Array> {
         self.compute(replaced(x.shape(), axis, length), |i| x.at(&replaced(i, axis, &i[axis] + start)))

@@ -98,7 +98,7 @@ impl Builder<'_> {
 
     /// Expands the main graph, and gives the new value for each of its own.
     pub(super) fn walk_model(&mut self, on_unknown: OnUnknown) -> Result<Vec<Option<Value>>, ExpandError> {
-        self.walk(&self.scope.model.graph, None, &[], on_unknown)
+        self.search(|b| b.walk(&b.scope.model.graph, None, &[], on_unknown), ExpandError::is_misfit)
     }
 
     fn walk_inside(
@@ -164,6 +164,9 @@ impl Builder<'_> {
         let results = match &node.op {
             Op::Onnx(op) => self.expand_operator(op, operands, captures, infos)?,
             Op::Input { default: Some(tensor) } if frozen => vec![Some(self.constant(tensor.clone()).value())],
+            Op::Input { .. } if let Some(input) = infos.first().and_then(|info| self.container_input(info)) => {
+                vec![Some(input)]
+            }
             Op::Constant(tensor) => vec![Some(self.constant(tensor.clone()).value())],
             _ => {
                 if let Some(position) = operands.iter().position(Option::is_none) {

@@ -144,6 +144,27 @@ macro_rules! for_each_operator {
                 reduce::ReduceLogSumExp,
                 reduce::ArgMax,
                 reduce::ArgMin,
+                // Control flow
+                control::If,
+                control::Loop,
+                control::Scan,
+                // Recurrent layers
+                recurrent::Rnn = "RNN",
+                recurrent::Gru = "GRU",
+                recurrent::Lstm = "LSTM",
+                // Sequences and optionals
+                sequence::SequenceEmpty,
+                sequence::SequenceConstruct,
+                sequence::SequenceLength,
+                sequence::SequenceAt,
+                sequence::SequenceInsert,
+                sequence::SequenceErase,
+                sequence::SequenceMap,
+                sequence::SplitToSequence,
+                sequence::ConcatFromSequence,
+                sequence::Optional,
+                sequence::OptionalHasElement,
+                sequence::OptionalGetElement,
                 // Softmax
                 softmax::Softmax,
                 softmax::LogSoftmax,

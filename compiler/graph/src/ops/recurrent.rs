@@ -1,0 +1,326 @@
+//! Recurrent layers. The inputs of all steps are projected in one product, and only the recurrence is a loop.
+
+use super::activation::{elu, hard_sigmoid, softplus};
+use super::prelude::*;
+use crate::Value;
+use crate::expand::Iteration;
+
+operators! {
+    /// The attributes that all recurrent layers have.
+    Recurrence {
+        hidden_size: Option<i64>,
+        direction: Heading = Heading::Forward,
+        layout: bool = false,
+        activations: Option<Vec<String>>,
+        activation_alpha: Vec<f32> = Vec::new(),
+        activation_beta: Vec<f32> = Vec::new(),
+        clip: Option<f32>,
+    }
+    /// A layer whose state is one activation of its input and its last state.
+    Rnn { recurrence: Recurrence }
+    /// A layer of gated recurrent units.
+    Gru { recurrence: Recurrence, linear_before_reset: bool = false }
+    /// A layer of long short-term memory.
+    Lstm { recurrence: Recurrence, input_forget: bool = false }
+}
+
+choices! {
+    /// The order in which a recurrent layer reads its input.
+    Heading { Forward = "forward", Reverse = "reverse", Bidirectional = "bidirectional" }
+}
+
+type Activation = Box<dyn Fn(Expr) -> Expr>;
+
+/// What tells one kind of layer from another.
+trait Cell {
+    /// How many blocks of `hidden_size` rows the weights have.
+    const GATES: usize;
+    /// How many tensors the state has, the hidden one first.
+    const STATES: usize;
+    /// The default activations.
+    const ACTIVATIONS: &[&str];
+
+    /// The next state.
+    fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>>;
+}
+
+/// The checked operands, with time as the first axis and in a type that is wide enough to compute in.
+struct Layer {
+    x: Array,
+    input_weights: Array,
+    state_weights: Array,
+    bias: Option<Array>,
+    lengths: Option<Array>,
+    /// `[directions, batch, hidden]` each.
+    initial: Vec<Option<Array>>,
+    peepholes: Option<Array>,
+    hidden: Dim,
+    clip: Option<f32>,
+}
+
+/// One step in one direction.
+struct Step<'l> {
+    layer: &'l Layer,
+    direction: Dim,
+    activations: &'l [Activation],
+    /// `[time, batch, gates * hidden]`
+    projected: &'l Array,
+    time: Dim,
+    /// `[batch, hidden]` each.
+    state: Vec<Array>,
+}
+
+impl Step<'_> {
+    /// The share of the input in some gates, `[batch, row]`, with the first gate's first row as row 0.
+    fn input(&self, gate: usize, i: &[Dim]) -> Expr {
+        self.projected.at(&[self.time.clone(), i[0].clone(), self.row(gate, i)])
+    }
+
+    /// The share of a state in some gates, indexed in the same way.
+    fn recurrent(&self, state: &Array, gate: usize, i: &[Dim]) -> Expr {
+        let Layer { state_weights, bias, hidden, .. } = self.layer;
+        let (direction, row) = (&self.direction, self.row(gate, i));
+        let weight = |k: &Dim| state_weights.at(&[direction.clone(), row.clone(), k.clone()]);
+        let sum = Expr::sum(std::slice::from_ref(hidden), |k| state.at(&[i[0].clone(), k[0].clone()]) * weight(&k[0]));
+        bias.iter().fold(sum, |sum, bias| sum + bias.at(&[direction.clone(), &state_weights.shape()[1] + &row]))
+    }
+
+    /// `element(index)` for the rows of this many gates.
+    fn compute(&self, b: &mut Builder, gates: usize, element: impl FnOnce(&[Dim]) -> Expr) -> Result<Array> {
+        b.compute([self.state[0].shape()[0].clone(), &self.layer.hidden * gates], element)
+    }
+
+    /// One gate of an array of several.
+    fn gate(&self, gates: &Array, gate: usize, i: &[Dim]) -> Expr {
+        gates.at(&[i[0].clone(), self.row(gate, i)])
+    }
+
+    fn activate(&self, activation: usize, x: Expr) -> Expr {
+        self.activations[activation](self.layer.clip.iter().fold(x, |x, &limit| x.max(-limit).min(limit)))
+    }
+
+    fn row(&self, gate: usize, i: &[Dim]) -> Dim {
+        &self.layer.hidden * gate + &i[1]
+    }
+}
+
+impl Cell for Rnn {
+    const GATES: usize = 1;
+    const STATES: usize = 1;
+    const ACTIVATIONS: &[&str] = &["Tanh"];
+
+    fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
+        Ok(vec![step.compute(b, 1, |i| step.activate(0, step.input(0, i) + step.recurrent(&step.state[0], 0, i)))?])
+    }
+}
+
+impl Cell for Gru {
+    const GATES: usize = 3;
+    const STATES: usize = 1;
+    const ACTIVATIONS: &[&str] = &["Sigmoid", "Tanh"];
+
+    fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
+        let ([update, reset, candidate], hidden) = ([0, 1, 2], &step.state[0]);
+        let gates = if self.linear_before_reset { 3 } else { 2 };
+        let recurrent = step.compute(b, gates, |i| step.recurrent(hidden, 0, i))?;
+        let gate = |gate, i: &[Dim]| step.activate(0, step.input(gate, i) + step.gate(&recurrent, gate, i));
+        let remembered = if self.linear_before_reset {
+            step.compute(b, 1, |i| gate(reset, i) * step.gate(&recurrent, candidate, i))?
+        } else {
+            let kept = step.compute(b, 1, |i| gate(reset, i) * hidden.at(i))?;
+            step.compute(b, 1, |i| step.recurrent(&kept, candidate, i))?
+        };
+        let next = step.compute(b, 1, |i| {
+            let (keep, new) = (gate(update, i), step.activate(1, step.input(candidate, i) + remembered.at(i)));
+            (keep.like(1) - &keep) * new + keep * hidden.at(i)
+        });
+        Ok(vec![next?])
+    }
+}
+
+impl Cell for Lstm {
+    const GATES: usize = 4;
+    const STATES: usize = 2;
+    const ACTIVATIONS: &[&str] = &["Sigmoid", "Tanh", "Tanh"];
+
+    fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
+        let ([input, output, forget, candidate], cell) = ([0, 1, 2, 3], &step.state[1]);
+        let gates = step.compute(b, 4, |i| step.recurrent(&step.state[0], 0, i) + step.input(0, i))?;
+        let gate = |gate: usize, cell: &Array, i: &[Dim]| {
+            let peephole = |weights: &Array| weights.at(&[step.direction.clone(), step.row(gate, i)]) * cell.at(i);
+            step.activate(0, step.layer.peepholes.iter().map(peephole).fold(step.gate(&gates, gate, i), |a, b| a + b))
+        };
+        let cell = step.compute(b, 1, |i| {
+            let admitted = gate(input, cell, i);
+            let kept = if self.input_forget { admitted.like(1) - &admitted } else { gate(forget, cell, i) };
+            kept * cell.at(i) + admitted * step.activate(1, step.gate(&gates, candidate, i))
+        })?;
+        let hidden = step.compute(b, 1, |i| gate(output, &cell, i) * step.activations[2](cell.at(i)))?;
+        Ok(vec![hidden, cell])
+    }
+}
+
+macro_rules! layers {
+    ($($layer:ident),*) => {$(
+        impl Expand for $layer {
+            fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+                self.recurrence.expand(b, call, self)
+            }
+        }
+    )*};
+}
+
+layers!(Rnn, Gru, Lstm);
+
+impl Recurrence {
+    fn expand<C: Cell>(&self, b: &mut Builder, call: &Call, cell: &C) -> Result<Results> {
+        let reversals: &[bool] = match self.direction {
+            Heading::Forward => &[false],
+            Heading::Reverse => &[true],
+            Heading::Bidirectional => &[false, true],
+        };
+        let layer = self.layer::<C>(b, call, reversals.len().into())?;
+        let activations = self.parse_activations(C::ACTIVATIONS, reversals.len())?;
+        let mut results = vec![Vec::new(); 1 + C::STATES];
+        for (direction, activations) in activations.chunks(C::ACTIVATIONS.len()).enumerate() {
+            let outputs = layer.run(b, cell, direction.into(), reversals[direction], activations, call.wants(0))?;
+            for (parts, output) in results.iter_mut().zip(outputs) {
+                parts.extend(output);
+            }
+        }
+        let dtype = call.input(0)?.dtype();
+        let finish = |parts: &Vec<Array>| {
+            // The outputs of every step are left out when nothing wants them.
+            let Some(first) = parts.first() else { return call.input(0) };
+            let axis = first.rank() - 2;
+            let part = |part: &Array| b.reshape(part, spliced(part.shape(), axis..axis, &[Dim::ONE]));
+            let parts: Vec<Array> = parts.iter().map(part).try_collect()?;
+            let joined = b.concat(&parts, axis)?;
+            let joined = if self.layout { b.move_axis(&joined, axis + 1, 0)? } else { joined };
+            b.compute(joined.shape(), |i| joined.at(i).cast(dtype))
+        };
+        results.iter().map(finish).collect()
+    }
+
+    fn layer<C: Cell>(&self, b: &mut Builder, call: &Call, directions: Dim) -> Result<Layer> {
+        let [x, _, state_weights] = call.inputs()?;
+        ensure!(x.rank() == 3 && x.dtype().is_float(), "X must be floats of rank 3, not {}", x.ty());
+        ensure!(state_weights.rank() == 3, "R must have rank 3, not {}", state_weights.rank());
+        let hidden = self.hidden_size.map_or(state_weights.shape()[2].clone(), Dim::from);
+        let (batch, rows) = (x.shape()[usize::from(!self.layout)].clone(), &hidden * C::GATES);
+        let lengths = call.optional(4)?;
+        lengths
+            .iter()
+            .try_for_each(|lengths| b.require_shape(lengths, std::slice::from_ref(&batch), "sequence_lens"))?;
+
+        let mut operand = |position, what: &str, shape: &[&Dim], is_batch_first: bool| -> Result<Option<Array>> {
+            let Some(given) = call.optional(position)? else { return Ok(None) };
+            ensure!(given.dtype() == x.dtype(), "{what} must be {}, not {}", x.dtype(), given.dtype());
+            let given = if is_batch_first && given.rank() == 3 { b.move_axis(&given, 0, 1)? } else { given };
+            let shape: Shape = shape.iter().copied().collect();
+            b.require_shape(&given, &shape, what)?;
+            let is_ready = *given.shape() == shape && !given.dtype().is_narrow_float();
+            Ok(Some(if is_ready { given } else { b.compute(shape, |i| widened(given.at(i)))? }))
+        };
+        let (time, width) = (&x.shape()[usize::from(self.layout)], &x.shape()[2]);
+        let required = [
+            operand(0, "X", &[time, &batch, width], self.layout)?,
+            operand(1, "W", &[&directions, &rows, width], false)?,
+            operand(2, "R", &[&directions, &rows, &hidden], false)?,
+        ];
+        let [Some(x), Some(input_weights), Some(state_weights)] = required else {
+            return Err(invalid!("an input is missing"));
+        };
+        let bias = operand(3, "B", &[&directions, &(&rows * 2)], false)?;
+        let state = |position| operand(position, "an initial state", &[&directions, &batch, &hidden], self.layout);
+        let initial = (5..5 + C::STATES).map(state).try_collect()?;
+        let peepholes = if C::STATES > 1 { operand(7, "P", &[&directions, &(&hidden * 3)], false)? } else { None };
+        Ok(Layer { x, input_weights, state_weights, bias, lengths, initial, peepholes, hidden, clip: self.clip })
+    }
+
+    /// The activations of every direction. Each takes the next alpha and the next beta if it has any use for them.
+    fn parse_activations(&self, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
+        let given = self.activations.as_ref().map(|names| names.iter().map(String::as_str).collect());
+        let (names, count): (Vec<&str>, _) =
+            (given.unwrap_or(defaults.repeat(directions)), defaults.len() * directions);
+        // RNN's own default lists two, whatever the direction.
+        ensure!(
+            [count, defaults.len() * 2].contains(&names.len()),
+            "{count} activations are needed, not {}",
+            names.len()
+        );
+        let (mut alphas, mut betas) = (self.activation_alpha.iter().copied(), self.activation_beta.iter().copied());
+        let parse = |name: &&str| -> Result<Activation> {
+            let (mut alpha, mut beta) = (|or| alphas.next().unwrap_or(or), |or| betas.next().unwrap_or(or));
+            let (function, alpha, beta): (fn(Expr, f32, f32) -> Expr, f32, f32) = match &*name.to_lowercase() {
+                "relu" => (|x, _, _| x.max(0), 0.0, 0.0),
+                "tanh" => (|x, _, _| x.tanh(), 0.0, 0.0),
+                "sigmoid" => (|x, _, _| x.sigmoid(), 0.0, 0.0),
+                "softsign" => (|x, _, _| &x / (x.abs() + 1), 0.0, 0.0),
+                "softplus" => (|x, _, _| softplus(&x), 0.0, 0.0),
+                "leakyrelu" => (|x, alpha, _| x.lt(0).select(&x * alpha, &x), alpha(0.01), 0.0),
+                "thresholdedrelu" => (|x, alpha, _| x.gt(alpha).select(x, 0), alpha(1.0), 0.0),
+                "elu" => (|x, alpha, _| elu(&x, alpha), alpha(1.0), 0.0),
+                "affine" => (|x, alpha, beta| x * alpha + beta, alpha(1.0), beta(0.0)),
+                "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, alpha(1.0), beta(1.0)),
+                "hardsigmoid" => (|x, alpha, beta| hard_sigmoid(&x, alpha, beta), alpha(0.2), beta(0.5)),
+                _ => return Err(invalid!("there is no activation {name:?}")),
+            };
+            Ok(Box::new(move |x| function(x, alpha, beta)))
+        };
+        names[..count].iter().map(parse).collect()
+    }
+}
+
+impl Layer {
+    /// The hidden state after every step if it is `wanted`, and then each tensor of the last state.
+    fn run(
+        &self,
+        b: &mut Builder,
+        cell: &impl Cell,
+        direction: Dim,
+        reversed: bool,
+        activations: &[Activation],
+        wanted: bool,
+    ) -> Result<Vec<Option<Array>>> {
+        let [steps, batch, _] = &self.x.shape()[..] else { unreachable!("X has rank 3") };
+        let projected = self.project(b, &direction)?;
+        let zero = Expr::int(self.x.dtype(), 0);
+        let initial = |given: &Option<Array>| match given {
+            Some(given) => b.row(given, &direction),
+            None => b.compute([batch.clone(), self.hidden.clone()], |_| zero.clone()),
+        };
+        let initial: Vec<Value> = self.initial.iter().map(initial).map_ok(|state| state.value()).try_collect()?;
+        let repeated = b.repeat(steps.clone(), None, &initial, |b, number, state| {
+            let time = if reversed { steps - 1 - number } else { number };
+            let state = state.iter().map(|&state| b.as_tensor(state)).try_collect()?;
+            let step =
+                Step { layer: self, direction: direction.clone(), activations, projected: &projected, time, state };
+            let mut next = cell.step(b, &step)?;
+            let mut output = next[0].clone();
+            // Past its length, an entry of the batch keeps its state and gives zeros.
+            if let Some(lengths) = &self.lengths {
+                let is_active = |i: &[Dim]| Expr::index(&step.time).lt(lengths.at(&i[..1]).cast(DType::I64));
+                output = step.compute(b, 1, |i| is_active(i).select(output.at(i), &zero))?;
+                for (next, old) in next.iter_mut().zip(&step.state) {
+                    *next = step.compute(b, 1, |i| is_active(i).select(next.at(i), old.at(i)))?;
+                }
+            }
+            let items = Vec::from_iter(wanted.then_some(output));
+            Ok(Iteration { again: None, carried: next.iter().map(Array::value).collect(), items })
+        })?;
+        let every = repeated.stacks.first().map(|stack| if reversed { b.reverse(stack, 0) } else { Ok(stack.clone()) });
+        let every = every.transpose();
+        [every].into_iter().chain(repeated.carried.into_iter().map(|state| b.as_tensor(state).map(Some))).collect()
+    }
+
+    /// The share of the input in every gate at every time.
+    fn project(&self, b: &mut Builder, direction: &Dim) -> Result<Array> {
+        let (x, weights) = (&self.x, &self.input_weights);
+        b.compute(replaced(x.shape(), 2, &weights.shape()[1]), |i| {
+            let weight = |k: &Dim| weights.at(&[direction.clone(), i[2].clone(), k.clone()]);
+            let sum = Expr::sum(&x.shape()[2..], |k| x.at(&replaced(i, 2, &k[0])) * weight(&k[0]));
+            self.bias.iter().fold(sum, |sum, bias| sum + bias.at(&[direction.clone(), i[2].clone()]))
+        })
+    }
+}
