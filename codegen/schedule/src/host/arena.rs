@@ -72,7 +72,8 @@ impl FreeSlots {
         let wanted = class(bytes);
         let is_stocked = |&class: &usize| !self.classes[class].is_empty();
         let similar = (wanted..=wanted + SPARE_DOUBLINGS).filter(is_stocked);
-        let chosen = similar.max_by_key(|&class| self.classes[class].last()).or_else(|| (0..wanted).rfind(is_stocked))?;
+        let chosen =
+            similar.max_by_key(|&class| self.classes[class].last()).or_else(|| (0..wanted).rfind(is_stocked))?;
         self.classes[chosen].pop().map(|(_, slot)| slot)
     }
 }

@@ -55,7 +55,8 @@ pub fn main_function(plan: &Plan, messages: &Messages, table: &mut Table) -> Fun
             emitter.limit_size(&format!("output {:?}", output.name), &output.tensor.ty);
         }
         b.when(is(Mode::OutputShapes), || {
-            emitter.nested(|emitter| outputs().for_each(|(output, argument)| emitter.describe(output, argument, false)));
+            emitter
+                .nested(|emitter| outputs().for_each(|(output, argument)| emitter.describe(output, argument, false)));
             b.ret(Some(success));
         });
 
@@ -72,7 +73,8 @@ pub fn main_function(plan: &Plan, messages: &Messages, table: &mut Table) -> Fun
         outputs().for_each(|(output, argument)| emitter.place_output(output, argument, spans));
         emitter.steps(&plan.steps);
         // Any output may be an input, so all are complete before the first is copied over one.
-        let complete = plan.outputs.iter().map(|output| emitter.deliver(&output.tensor, output.destination)).collect_vec();
+        let complete =
+            plan.outputs.iter().map(|output| emitter.deliver(&output.tensor, output.destination)).collect_vec();
         outputs().zip(complete).for_each(|((output, argument), pointer)| emitter.hand_over(output, argument, pointer));
         Some(success)
     })

@@ -37,7 +37,9 @@ impl<'b> Emitter<'_, 'b> {
             }
         }
         let mut initial = vec![b.index(0)];
-        initial.extend(step.carried.iter().flat_map(|value| self.send(self.pointer(value.initial.buffer), &value.initial)));
+        initial.extend(
+            step.carried.iter().flat_map(|value| self.send(self.pointer(value.initial.buffer), &value.initial)),
+        );
         initial.extend(step.stacked.iter().flat_map(|stack| stack.item.ty.shape.iter().map(|_| b.index(0))));
 
         let trips = self.indices.value(&step.trips);

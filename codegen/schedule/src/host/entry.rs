@@ -92,7 +92,9 @@ impl Entries<'_> {
     fn for_each_cell<'b>(&self, context: Val<'b>, visit: impl Fn(Val<'b>, Val<'b>)) {
         let visit = |cell: Val<'b>| visit(cell.load(Scalar::Ptr), capacity(cell).load(Scalar::I64));
         visit(SCRATCH.of(context));
-        context.builder().for_range(Cell(0).offset(), Cell(self.cells).offset(), CELL_SIZE, |at| visit(context.offset(at)));
+        context
+            .builder()
+            .for_range(Cell(0).offset(), Cell(self.cells).offset(), CELL_SIZE, |at| visit(context.offset(at)));
     }
 }
 

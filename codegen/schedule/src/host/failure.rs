@@ -88,7 +88,8 @@ impl Messages {
 /// `(context, offset, first, second)`
 fn format_message(dtype_codes: i32) -> Function {
     Builder::function(FAIL, Linkage::Internal, |b| {
-        let [context, offset, first, second] = [Scalar::Ptr, Scalar::I64, Scalar::I64, Scalar::I64].map(|ty| b.param(ty));
+        let [context, offset, first, second] =
+            [Scalar::Ptr, Scalar::I64, Scalar::I64, Scalar::I64].map(|ty| b.param(ty));
         b.repeat(&[b.address(TEXTS).offset(offset), MESSAGE.of(context), first], |state| {
             let [text, end, number] = [state[0], state[1], state[2]];
             let byte = text.load(Scalar::U8);

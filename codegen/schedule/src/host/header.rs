@@ -28,7 +28,10 @@ pub fn header(plan: &Plan, descriptor: &Descriptor) -> String {
     let replacements = [
         ("@FORMAT@", FORMAT.to_string()),
         ("@MAX_RANK@", MAX_RANK.to_string()),
-        ("@STATUSES@", statuses.clone().map(|&status| format!("    {} = {}", status.c_name(), status as i32)).join(",\n")),
+        (
+            "@STATUSES@",
+            statuses.clone().map(|&status| format!("    {} = {}", status.c_name(), status as i32)).join(",\n"),
+        ),
         ("@MEANINGS@", statuses.map(meaning).join("\n")),
         ("@DTYPES@", dtypes.map(|&dtype| format!("    {} = {}", dtype_name(dtype), dtype.code())).join(",\n")),
         ("@INPUTS@", plan.inputs.len().to_string()),
@@ -130,7 +133,8 @@ fn words(name: &str) -> String {
 
 /// Text that stays on its line and inside its comment.
 fn comment(text: &str) -> String {
-    let escape = |c: char| if c == ' ' || c.is_ascii_graphic() { c.to_string() } else { c.escape_unicode().to_string() };
+    let escape =
+        |c: char| if c == ' ' || c.is_ascii_graphic() { c.to_string() } else { c.escape_unicode().to_string() };
     text.chars().map(escape).join("").replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")
 }
 

@@ -31,8 +31,8 @@ use self::entry::{DESCRIPTOR, Entries, NO_CONTEXT};
 use self::failure::Messages;
 use self::launch::Table;
 use self::plan::{Cell, Plan};
-use crate::{Precision, Target};
 use crate::kernels::Kernels;
+use crate::{Precision, Target};
 
 /// Why a graph cannot become a program.
 #[derive(Debug, thiserror::Error)]

@@ -182,7 +182,8 @@ impl Planner<'_> {
     fn repeat(&mut self, scope: &mut Scope, id: NodeId, op: &kiln_graph::Loop) -> Result<()> {
         let (graph, node) = (scope.graph, &scope.graph[id]);
         self.segment_of(&op.trips)?;
-        let initial: Vec<Placed> = node.operands.iter().flatten().map(|&value| self.read(scope, value)).try_collect()?;
+        let initial: Vec<Placed> =
+            node.operands.iter().flatten().map(|&value| self.read(scope, value)).try_collect()?;
         let captures = self.captures(scope, id)?;
         let types: Vec<TensorType> = graph.results(id).map(|value| tensor_type(graph, value)).try_collect()?;
         let (carried_types, stacked_types) = types.split_at(initial.len());
@@ -224,7 +225,8 @@ impl Planner<'_> {
         let results = carried.iter().map(|value| &value.result).chain(stacked.iter().map(|stack| &stack.result));
         scope.define(graph.results(id), results.map(|result| result.buffer));
         let kiln_graph::Loop { trips, conditional, iteration, sizes, .. } = op;
-        let (trips, iteration, sizes, origins) = (trips.clone(), iteration.clone(), sizes.clone(), node.origins.clone());
+        let (trips, iteration, sizes, origins) =
+            (trips.clone(), iteration.clone(), sizes.clone(), node.origins.clone());
         let step = Loop { trips, conditional: *conditional, iteration, sizes, body, carried, stacked, origins };
         scope.steps.push(Step::Loop(step.into()));
         self.bind(scope, symbols_in(&types).filter(is_bound_here));

@@ -177,7 +177,15 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let [max_parts, flops, bytes] =
             [&launch.max_parts, &launch.flops, &launch.bytes].map(|dim| self.register(self.indices.value(dim)));
         let message = self.messages.intern(&format!("an index is out of range in {}", name_origins(&step.origins)));
-        self.table.push(Record { number, message, function: launch.function.clone(), max_parts, flops, bytes, arguments });
+        self.table.push(Record {
+            number,
+            message,
+            function: launch.function.clone(),
+            max_parts,
+            flops,
+            bytes,
+            arguments,
+        });
     }
 
     fn buffer_register(&mut self, buffer: Buffer) -> Register {
