@@ -60,11 +60,11 @@ pub(crate) fn softplus(x: &Expr) -> Expr {
 }
 
 pub(crate) fn gelu(x: &Expr, approximation: Approximation) -> Expr {
-    let odd_part = match approximation {
-        Approximation::None => (x * FRAC_1_SQRT_2).erf(),
-        Approximation::Tanh => ((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh(),
-    };
-    x * 0.5 * (odd_part + 1)
+    match approximation {
+        Approximation::None => x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1),
+        // (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for negative x.
+        Approximation::Tanh => x * ((x + x * x * x * 0.044715) * (2.0 * FRAC_2_PI.sqrt())).sigmoid(),
+    }
 }
 
 fn shrink(x: &Expr, bias: f32, threshold: f32) -> Expr {

@@ -18,6 +18,13 @@ choices! {
     RoundMode { Up = "up", Down = "down", Nearest = "nearest" }
 }
 
+/// ONNX leaves open what a float becomes in an integer type that cannot hold it. For those narrower than a byte its
+/// reference gives 0.
+fn zero_unless_held(x: &Expr, integer: DType) -> Expr {
+    let (least, greatest) = integer.integer_range().unwrap_or_default();
+    (x.gt(least as f64 - 1.0) & x.lt(greatest as f64 + 1.0)).select(x.clone(), 0)
+}
+
 impl CastRules {
     /// Converts one element.
     pub fn convert(&self, x: &Expr, to: DType) -> Expr {
@@ -25,6 +32,9 @@ impl CastRules {
             _ if to == x.dtype() => x.clone(),
             DType::F8E8M0 => self.power_of_two(&x.cast(DType::F64)),
             _ if self.saturate && to.is_float() && to.bits() <= 8 => x.convert(MapOp::SaturatingCast, to),
+            _ if x.dtype().is_float() && to.is_integer() && to.bits() < 8 => {
+                zero_unless_held(&widened(x.clone()), to).cast(to)
+            }
             _ => x.cast(to),
         }
     }

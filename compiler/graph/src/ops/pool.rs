@@ -43,7 +43,13 @@ impl Pooling {
     }
 
     /// The number of taps of the window of the result's element `i` that fall in the data, or also in its padding.
+    ///
+    /// ONNX's text does not say whether taps that `ceil_mode` puts past the padding count as padding. Models come from
+    /// PyTorch, where they do not. It has no dilated mean, so that follows ONNX's reference, where they do.
     pub(crate) fn count(&self, i: &[Dim], sizes: &[Dim], with_padding: bool) -> Dim {
+        if with_padding && self.slides.iter().any(|slide| slide.dilation > 1) {
+            return self.kernel.iter().product();
+        }
         let along = |(slide, place, size): (&Slide, &Dim, &Dim)| {
             let (low, high) =
                 if with_padding { (-slide.before.clone(), size + &slide.after) } else { (0.into(), size.clone()) };

@@ -36,14 +36,16 @@ impl Progression {
 fn position(b: &mut Builder, bound: &Expr, size: &Dim) -> Result<Expr> {
     // For an open end, exporters write the extreme of some integer type, or else a billion.
     const OPEN: u64 = 1_000_000_000;
-    match b.known(bound).and_then(|bound| bound.as_i64()) {
-        Some(bound) if bound.unsigned_abs() >= OPEN && size.as_i64().is_none() => {
+    match b.known(bound).map(|bound| bound.as_i64()) {
+        Some(None) => Ok(wrapped(bound.clone(), size)),
+        Some(Some(bound)) if bound.unsigned_abs() >= OPEN && size.as_i64().is_none() => {
             if bound.unsigned_abs() <= Dim::LIMIT as u64 {
                 b.require_at_most(size + 1, bound.abs(), "an axis is longer than the open end of its slice")?;
             }
             Ok(if bound > 0 { Expr::index(size) } else { Expr::index(-1) })
         }
-        _ => Ok(wrapped(bound.clone(), size)),
+        // The distance between two bounds must not overflow.
+        _ => Ok(wrapped(bound.max(-2 * Dim::LIMIT).min(Dim::LIMIT), size)),
     }
 }
 

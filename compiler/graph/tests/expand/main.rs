@@ -4,4 +4,5 @@ mod errors;
 mod functions;
 mod model;
 mod sizes;
+mod values;
 mod visitor;

@@ -1,7 +1,7 @@
 //! Small models, written node by node.
 
 use kiln_graph::expand::{self, ExpandError};
-use kiln_graph::{Attribute, Graph, Model, Node, OnnxOp, Op, Port, Type, Value, ValueInfo};
+use kiln_graph::{Attribute, Graph, Model, Node, OnnxOp, Op, Port, Type, Value, ValueInfo, lower};
 use kiln_tensor::{DType, Dim, Tensor, TensorType};
 
 /// A model of opset 20 whose output is the last node's result.
@@ -58,6 +58,21 @@ impl Sketch {
 
     pub fn expanded(&self) -> Graph {
         expand::expand(&self.0).unwrap()
+    }
+
+    /// The output of a model that has no inputs.
+    pub fn evaluated(&self) -> Tensor {
+        let graph = self.expanded();
+        let mut values: Vec<Tensor> = Vec::new();
+        for (id, node) in graph.nodes() {
+            let operands: Vec<&Tensor> = node.inputs().map(|value| &values[value.index()]).collect();
+            let types: Vec<_> = graph.results(id).map(|value| graph[value].ty.as_tensor().unwrap().clone()).collect();
+            values.extend(match &node.op {
+                Op::Constant(tensor) => vec![tensor.clone()],
+                op => lower::evaluate(op, &operands, &types).unwrap(),
+            });
+        }
+        values[graph.outputs[0].value.index()].clone()
     }
 
     pub fn error(&self) -> ExpandError {
