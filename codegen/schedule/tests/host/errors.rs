@@ -1,5 +1,7 @@
 //! Each error code, and what its message names.
 
+use kiln_loops::Op;
+
 use super::*;
 
 const ADD: &str = "g (float[n, 2] x, float[n, 2] y) => (float[n, 2] z) { z = Add(x, y) }";
@@ -76,4 +78,12 @@ fn a_long_name_is_cut_short_in_a_message() {
     let mut context = context(&format!("g (float[1] \"{name}\") => (float[1] y) {{ y = Neg(\"{name}\") }}"));
     let (status, message) = failure(&mut context, &[zeros(&[2])]);
     assert!(status == Status::Shape && message.starts_with("input \"éé") && message.len() < 1024);
+}
+
+#[test]
+fn a_cpu_that_lacks_instructions_gets_no_context() {
+    let mut program = compile(ADD);
+    let insts = program.module.functions.iter_mut().flat_map(|function| &mut function.body.insts);
+    insts.filter(|inst| inst.op == Op::CpuSupported).for_each(|inst| inst.op = Op::Const(0));
+    assert!(matches!(program.interpret(), Err(RuntimeError::Failed { status: Status::Cpu, .. })));
 }
