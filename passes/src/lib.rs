@@ -4,6 +4,7 @@
 
 mod cse;
 mod dce;
+mod dot;
 mod fold;
 mod fuse;
 mod layout;
@@ -15,6 +16,7 @@ mod simplify;
 
 pub use cse::cse;
 pub use dce::dce;
+pub use dot::{Dot, neighbourhood};
 pub use fold::fold;
 pub use fuse::fuse;
 pub use layout::layout;

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use kiln_graph::expand::ExpandError;
-use kiln_graph::{Graph, Model};
+use kiln_graph::{Graph, Model, VerifyError};
 
 /// Why a pipeline stopped, or could not be put together.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,10 @@ pub enum PassError {
     /// A node has no meaning, or none that kiln knows.
     #[error(transparent)]
     Expand(#[from] ExpandError),
+    /// A pass is at fault: it left a graph that the verifier rejects.
+    #[error("the pass {pass:?} left an invalid graph: {cause}")]
+    #[allow(missing_docs)]
+    Invalid { pass: String, cause: VerifyError },
     /// A user's pass refused the model.
     #[error(transparent)]
     Custom(#[from] Box<dyn Error + Send + Sync>),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kiln_graph::Model;
+use kiln_graph::{Model, verify};
 
 use crate::registry::{CSE, DCE, EXPAND, FOLD, FUSE, LAYOUT, SIMPLIFY};
 use crate::{Pass, PassError};
@@ -42,6 +42,7 @@ pub struct Progress<'p> {
 #[derive(Clone, Default)]
 pub struct Pipeline {
     steps: Vec<Step>,
+    verify: bool,
 }
 
 impl Pipeline {
@@ -93,6 +94,11 @@ impl Pipeline {
         self
     }
 
+    /// Verifies the graph after each pass, as debug builds always do.
+    pub fn verified(self) -> Pipeline {
+        Pipeline { verify: true, ..self }
+    }
+
     /// The passes, in order.
     pub fn passes(&self) -> impl Iterator<Item = &dyn Pass> {
         self.steps.iter().filter_map(|step| if let Step::Run(pass) = step { Some(&**pass) } else { None })
@@ -103,7 +109,7 @@ impl Pipeline {
         self.run_observed(model, |_, _| Ok(()))
     }
 
-    /// Runs every pass, and shows `observe` the model after each.
+    /// Runs every pass, and shows `observe` the model after each, even one that then fails verification.
     pub fn run_observed<E: From<PassError>>(
         &self,
         model: &mut Model,
@@ -113,6 +119,9 @@ impl Pipeline {
             let start = Instant::now();
             pass.run(model)?;
             observe(Progress { number, pass: pass.name(), elapsed: start.elapsed() }, model)?;
+            if self.verify || cfg!(debug_assertions) {
+                verify(&model.graph).map_err(|cause| PassError::Invalid { pass: pass.name().into(), cause })?;
+            }
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ pub mod conv_transpose;
 pub mod dropout;
 pub mod einsum;
 pub mod elementwise;
+mod family;
 pub mod gather;
 pub mod generate;
 pub mod loss;
