@@ -1,0 +1,65 @@
+//! `kiln compile`
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use kiln::Options;
+
+use crate::arguments::{BindingArgs, CodeArgs};
+use crate::failure::Failure;
+use crate::files::deliver;
+
+/// Compile a model to a native library and a C header
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  kiln compile resnet.onnx -o libresnet.so --dim batch=1
+  kiln compile resnet.onnx --cpu x86-64-v3 --emit asm")]
+pub struct Compile {
+    /// A .onnx file, or ONNX text
+    pub model: PathBuf,
+    /// libNAME.so, libNAME.a or NAME.o; NAME.h is written beside it
+    #[arg(short, long, value_name = "FILE", required_unless_present = "emit")]
+    output: Option<PathBuf>,
+    /// Show a stage as text instead, on standard output unless there is -o
+    #[arg(long, value_enum, value_name = "STAGE")]
+    emit: Option<Emit>,
+    #[command(flatten)]
+    bindings: BindingArgs,
+    #[command(flatten)]
+    code: CodeArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Emit {
+    /// The graph after the passes
+    Ir,
+    /// Scheduled loops and the host program
+    Loops,
+    /// Optimised LLVM IR
+    Llvm,
+    /// Assembly
+    Asm,
+}
+
+impl Compile {
+    pub fn execute(&self) -> Result<String, Failure> {
+        let mut model = self.bindings.load(&self.model)?;
+        let name = kiln::library_name(self.output.as_ref().unwrap_or(&self.model));
+        let options = Options { name, ..self.code.options()? };
+        let text = match (self.emit, &self.output) {
+            (Some(Emit::Ir), _) => {
+                options.pipeline.run(&mut model)?;
+                kiln::print(&model)
+            }
+            (Some(Emit::Loops), _) => kiln::compile(model, &options)?.module().to_string(),
+            (Some(Emit::Llvm), _) => kiln::compile(model, &options)?.llvm_ir()?,
+            (Some(Emit::Asm), _) => kiln::compile(model, &options)?.assembly()?,
+            (None, library) => {
+                kiln::compile(model, &options)?.write(library.as_ref().expect("clap requires -o without --emit"))?;
+                return Ok(String::new());
+            }
+        };
+        deliver(text, self.output.as_deref())
+    }
+}

@@ -1,0 +1,99 @@
+//! The `kiln` command.
+
+mod arguments;
+mod bench;
+mod compile;
+mod dot;
+mod failure;
+mod files;
+mod info;
+mod opt;
+mod run;
+mod table;
+mod verify;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::thread;
+
+use clap::Parser;
+
+use failure::{Failure, INTERNAL_FAULT, PLEA};
+
+/// Formulas are walked recursively, and a fused one can be deep.
+const STACK_SIZE: usize = 256 << 20;
+
+/// An ahead-of-time compiler for ONNX models
+#[derive(Parser)]
+#[command(
+    name = "kiln",
+    version,
+    after_help = "\
+MODEL is a .onnx file, or ONNX text. LIB is a .so file that kiln compiled.
+
+Exit status: 0 on success, 1 for a fault in the input, 2 for wrong usage, 70 for a fault in kiln."
+)]
+enum Command {
+    Compile(compile::Compile),
+    Run(run::Run),
+    Bench(bench::Bench),
+    Opt(opt::Opt),
+    Dot(dot::Draw),
+    Info(info::Info),
+    Verify(verify::Verify),
+}
+
+impl Command {
+    /// Does the work, and gives what goes to standard output.
+    fn execute(&self) -> Result<String, Failure> {
+        match self {
+            Command::Compile(command) => command.execute(),
+            Command::Run(command) => command.execute(),
+            Command::Bench(command) => command.execute(),
+            Command::Opt(command) => command.execute(),
+            Command::Dot(command) => command.execute(),
+            Command::Info(command) => command.execute(),
+            Command::Verify(command) => command.execute(),
+        }
+    }
+
+    fn source(&self) -> &Path {
+        match self {
+            Command::Compile(command) => &command.model,
+            Command::Run(command) => &command.source,
+            Command::Bench(command) => &command.source,
+            Command::Opt(command) => command.model.as_deref().unwrap_or(Path::new("")),
+            Command::Dot(command) => &command.model,
+            Command::Info(command) => &command.source,
+            Command::Verify(command) => &command.model,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let work = move || match command.execute().and_then(|text| print(&text)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(command.source()),
+    };
+    match thread::Builder::new().stack_size(STACK_SIZE).spawn(work).map(thread::JoinHandle::join) {
+        Ok(Ok(status)) => status,
+        Ok(Err(_panic)) => {
+            eprintln!("help: {PLEA}");
+            INTERNAL_FAULT.into()
+        }
+        Err(cause) => {
+            eprintln!("kiln cannot start a thread: {cause}");
+            INTERNAL_FAULT.into()
+        }
+    }
+}
+
+fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()) {
+        // A reader such as `head` has seen enough.
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Failure::Stdout(cause)),
+        _ => Ok(()),
+    }
+}

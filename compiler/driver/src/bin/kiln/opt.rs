@@ -1,0 +1,93 @@
+//! `kiln opt`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use kiln::Error;
+use kiln::graph::Model;
+use kiln::passes::{Pipeline, Progress, Registry};
+
+use crate::arguments::BindingArgs;
+use crate::failure::Failure;
+use crate::files::has_extension;
+use crate::table::table;
+
+/// The passes that keep a model in ONNX's operators.
+const ONNX_PASSES: &str = "fold,cse,dce,infer";
+
+/// Run passes on a model, and print or save the result
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  kiln opt model.onnx --passes expand,simplify,dce
+  kiln opt model.onnx --passes none -o model.onnxtxt
+  kiln opt model.onnx --dim batch=1 -o simpler.onnx")]
+pub struct Opt {
+    /// A .onnx file, or ONNX text
+    #[arg(required_unless_present = "list")]
+    pub model: Option<PathBuf>,
+    /// The passes to run [default: standard; fold,cse,dce,infer if FILE is .onnx]
+    #[arg(long, value_name = "A,B")]
+    passes: Option<String>,
+    /// A .onnx file, or else text [default: print the text]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Name and describe every pass
+    #[arg(long, exclusive = true)]
+    list: bool,
+    /// Report each pass's time and the nodes it leaves, on standard error
+    #[arg(long)]
+    time: bool,
+    /// Verify the graph after each pass
+    #[arg(long)]
+    verify: bool,
+    /// Write the model as text and as DOT into this folder after each pass
+    #[arg(long, value_name = "FOLDER")]
+    dump_dir: Option<PathBuf>,
+    #[command(flatten)]
+    bindings: BindingArgs,
+}
+
+impl Opt {
+    pub fn execute(&self) -> Result<String, Failure> {
+        let registry = Registry::default();
+        let Some(path) = &self.model else { return Ok(list(&registry)) };
+        let binary = self.output.as_ref().is_some_and(|output| has_extension(output, "onnx"));
+        let pipeline =
+            registry.pipeline(self.passes.as_deref().unwrap_or(if binary { ONNX_PASSES } else { "standard" }))?;
+        let pipeline = if self.verify { pipeline.verified() } else { pipeline };
+        let mut model = self.bindings.load(path)?;
+        self.dump("00-input", &model)?;
+        pipeline.run_observed(&mut model, |progress, model| self.observe(progress, model))?;
+        let Some(output) = &self.output else { return Ok(kiln::print(&model)) };
+        kiln::save(&model, output)?;
+        Ok(String::new())
+    }
+
+    fn observe(&self, Progress { number, pass, elapsed }: Progress, model: &Model) -> kiln::Result<()> {
+        if self.time {
+            eprintln!("{pass:<12}{:>10.2} ms{:>9} nodes", elapsed.as_secs_f64() * 1e3, model.graph.len());
+        }
+        self.dump(&format!("{number:02}-{pass}"), model)
+    }
+
+    fn dump(&self, stem: &str, model: &Model) -> kiln::Result<()> {
+        self.dump_dir.as_deref().map_or(Ok(()), |folder| dump(folder, stem, model))
+    }
+}
+
+fn dump(folder: &Path, stem: &str, model: &Model) -> kiln::Result<()> {
+    fs::create_dir_all(folder).map_err(Error::writing(folder))?;
+    let files = [("onnxtxt", kiln::print(model)), ("dot", kiln::passes::Dot::default().draw(&model.graph))];
+    for (extension, text) in files {
+        kiln::formats::write_file(&folder.join(format!("{stem}.{extension}")), [text])?;
+    }
+    Ok(())
+}
+
+fn list(registry: &Registry) -> String {
+    let standard = Vec::from_iter(Pipeline::standard().passes().map(|pass| pass.name().to_owned())).join(",");
+    let passes = registry.passes().map(|pass| [pass.name().into(), pass.description().into()]);
+    table(b"<<", passes.chain([["standard".into(), standard], ["none".into(), "Nothing".into()]]))
+}

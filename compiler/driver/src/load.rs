@@ -1,0 +1,37 @@
+//! Models in files of either form.
+
+use std::path::Path;
+
+use kiln_formats::{folder_of, read_file};
+use kiln_graph::Model;
+
+use crate::Result;
+
+/// Reads a model, binary or text, whatever its file is called.
+pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+    let path = path.as_ref();
+    let (bytes, folder) = (read_file(path)?, Some(folder_of(path)));
+    if is_text(&bytes) {
+        Ok(kiln_grammar::parse(&String::from_utf8_lossy(&bytes), folder)?)
+    } else {
+        Ok(kiln_formats::from_bytes(bytes, folder).map_err(|error| error.in_file(path))?)
+    }
+}
+
+/// Reads a model from text that has no external data.
+pub fn parse(text: &str) -> Result<Model> {
+    Ok(kiln_grammar::parse(text, None)?)
+}
+
+/// Writes a model: binary if the name ends in `.onnx`, and otherwise text.
+pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let is_binary = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+    Ok(if is_binary { kiln_formats::save(model, path) } else { kiln_grammar::save(model, path) }?)
+}
+
+/// The tags and lengths of protobuf put a control character among the first few bytes of any binary model.
+fn is_text(bytes: &[u8]) -> bool {
+    const SAMPLE: usize = 256;
+    !bytes.is_empty() && bytes.iter().take(SAMPLE).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+}

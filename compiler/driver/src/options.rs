@@ -1,0 +1,57 @@
+//! How to compile.
+
+use kiln_passes::Pipeline;
+use kiln_schedule::Precision;
+
+/// What runs a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Backend {
+    /// Native code, made by LLVM.
+    Llvm,
+    /// The interpreter of loops, which is slow but needs no LLVM.
+    Interp,
+}
+
+impl Default for Backend {
+    fn default() -> Backend {
+        if cfg!(feature = "llvm") { Backend::Llvm } else { Backend::Interp }
+    }
+}
+
+/// How to compile. The default is the standard pipeline, for the CPU that this process runs on.
+#[derive(Clone)]
+pub struct Options {
+    /// The prefix of the library's symbols, which is made into a C identifier.
+    pub name: String,
+    /// The passes, which must leave core operators only.
+    pub pipeline: Pipeline,
+    /// What runs the program.
+    pub backend: Backend,
+    /// A target triple such as `aarch64-unknown-linux-gnu`, if not this machine's.
+    pub triple: Option<String>,
+    /// A CPU such as `x86-64-v3`. Without one, native code is for this machine or else the oldest CPU of
+    /// [`triple`](Options::triple), and the interpreter runs unscheduled loops.
+    pub cpu: Option<String>,
+    /// Which arithmetic may stand in for the model's.
+    pub precision: Precision,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            name: "model".into(),
+            pipeline: Pipeline::standard(),
+            backend: Backend::default(),
+            triple: None,
+            cpu: None,
+            precision: Precision::F32,
+        }
+    }
+}
+
+impl Options {
+    /// The unoptimised model in the interpreter, which defines the right results.
+    pub fn reference() -> Options {
+        Options { pipeline: Pipeline::unoptimised(), backend: Backend::Interp, ..Options::default() }
+    }
+}
