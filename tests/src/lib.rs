@@ -1,1 +1,5 @@
-//! End-to-end tests and benchmarks of the kiln compiler.
+//! What kiln's end-to-end tests and benchmarks share.
+
+mod check;
+
+pub use check::Check;
