@@ -30,6 +30,8 @@ choices! {
 }
 
 type Activation = Box<dyn Fn(Expr) -> Expr>;
+/// An activation that still takes its alpha and beta.
+type Parametric = fn(Expr, f32, f32) -> Expr;
 
 /// What tells one kind of layer from another.
 trait Cell {
@@ -252,7 +254,7 @@ impl Recurrence {
         let (mut alphas, mut betas) = (self.activation_alpha.iter().copied(), self.activation_beta.iter().copied());
         let parse = |name: &&str| -> Result<Activation> {
             let (mut alpha, mut beta) = (|or| alphas.next().unwrap_or(or), |or| betas.next().unwrap_or(or));
-            let (function, alpha, beta): (fn(Expr, f32, f32) -> Expr, f32, f32) = match &*name.to_lowercase() {
+            let (function, alpha, beta): (Parametric, f32, f32) = match &*name.to_lowercase() {
                 "relu" => (|x, _, _| x.max(0), 0.0, 0.0),
                 "tanh" => (|x, _, _| x.tanh(), 0.0, 0.0),
                 "sigmoid" => (|x, _, _| x.sigmoid(), 0.0, 0.0),
