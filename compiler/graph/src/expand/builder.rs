@@ -28,6 +28,7 @@ pub struct Builder<'m> {
     pub(super) origins: Vec<Origin>,
     pub(super) name: Arc<str>,
     pub(super) inlined: usize,
+    seeds: i64,
     pub(super) bounds: Bounds,
     pub(super) known: Known,
     pub(super) constants: Constants,
@@ -44,6 +45,7 @@ impl<'m> Builder<'m> {
             origins: Vec::new(),
             name: "".into(),
             inlined: 0,
+            seeds: 0,
             bounds: Bounds::default(),
             known: Known::default(),
             constants: Constants::default(),
@@ -68,6 +70,12 @@ impl<'m> Builder<'m> {
         let values = self.graph.add(Node { origins: self.origins.clone(), ..node }, results);
         self.constants.note(&self.graph, &values);
         values
+    }
+
+    /// A seed for random numbers that no other node has been given.
+    pub fn fresh_seed(&mut self) -> i64 {
+        self.seeds += 1;
+        self.seeds
     }
 
     /// A tensor that is known at compile time.

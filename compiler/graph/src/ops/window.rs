@@ -82,6 +82,12 @@ pub(crate) fn per_axis(list: &[i64], length: usize, least: i64, name: &str) -> R
 }
 
 impl Window {
+    /// The window of an operator that has no `auto_pad`.
+    pub(crate) fn explicit(kernel_shape: &[i64], strides: &[i64], dilations: &[i64], pads: &[i64]) -> Window {
+        let [kernel_shape, strides, dilations, pads] = [kernel_shape, strides, dilations, pads].map(<[i64]>::to_vec);
+        Window { auto_pad: AutoPad::NotSet, kernel_shape, strides, dilations, pads }
+    }
+
     /// The size of the window along each of `rank` axes, as the attribute gives it.
     pub(crate) fn kernel(&self, rank: usize) -> Result<Vec<Dim>> {
         ensure!(!self.kernel_shape.is_empty(), "the attribute \"kernel_shape\" is missing");
