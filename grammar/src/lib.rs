@@ -1,5 +1,6 @@
-//! Models as text, in the official ONNX syntax. Core-level graphs are written in it too, as operators of the domain
-//! `kiln`, so that every stage of the compiler prints as text that parses back.
+//! Models as text, in the official ONNX syntax and in the [`onnx_std`] dialect. Core-level graphs are written in the
+//! official syntax too, as operators of the domain `kiln`, so that every stage of the compiler prints as text
+//! that parses back.
 //!
 //! ```
 //! let text = r#"<ir_version: 10, opset_import: ["" : 21]> net (float[n] x) => (float[n] y) { y = Relu (x) }"#;
@@ -11,29 +12,44 @@
 mod core;
 mod error;
 mod official;
+pub mod onnx_std;
 mod syntax;
 
 use std::path::Path;
 
-use kiln_formats::proto::TensorProto;
+use kiln_formats::proto::{ModelProto, TensorProto};
 use kiln_formats::{DataFile, FormatError, omitted};
 use kiln_graph::Model;
 
 pub use crate::core::{parse_dim, parse_formula, parse_loops};
 pub use error::SyntaxError;
+use error::{Fault, Source};
+use onnx_std::Undeclared;
 
 /// The most elements that a tensor may have before it counts as large.
 pub const INLINE_LIMIT: i64 = 1024;
 
-/// Reads a model. Its external data, if it may have any, is in `folder`.
+/// Reads a model in either dialect. Its external data, if it may have any, is in `folder`.
 pub fn parse(text: &str, folder: Option<&Path>) -> Result<Model, SyntaxError> {
-    let source = error::Source::new(text);
+    let source = Source::new(text);
     let read = || {
-        let (proto, expressions) = official::read(&source)?;
+        let (proto, expressions) = read_either_dialect(&source)?;
         let model = kiln_formats::import(proto, folder).map_err(|error| source.blame(error))?;
         core::raise(model, &expressions, &source)
     };
     read().map_err(|fault| source.explain(fault))
+}
+
+/// A text that is valid in both dialects is taken as official.
+fn read_either_dialect(source: &Source) -> Result<(ModelProto, core::Expressions), Fault> {
+    official::read(source).or_else(|official| {
+        let is_evident = onnx_std::is_evident(source.text);
+        match onnx_std::read(source, if is_evident { Undeclared::AreOmitted } else { Undeclared::AreFaults }) {
+            Ok(proto) => Ok((proto, core::Expressions::default())),
+            Err(fault) if is_evident => Err(fault),
+            Err(_) => Err(official),
+        }
+    })
 }
 
 /// A model as text for people to read. Large tensors are left out, and parse back as omitted.
@@ -54,13 +70,17 @@ pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), FormatError> {
     kiln_formats::write_file(path.as_ref(), [text])
 }
 
-fn print_with(model: &Model, mut set_aside: impl FnMut(&mut TensorProto)) -> String {
+fn print_with(model: &Model, set_aside: impl FnMut(&mut TensorProto)) -> String {
     let lowered = core::lower(model);
     let mut proto = kiln_formats::export(lowered.as_ref().unwrap_or(model)).expect("no core operator is left");
-    proto.for_each_tensor(|tensor| {
+    for_each_large_tensor(&mut proto, set_aside);
+    official::write(&proto, lowered.is_some())
+}
+
+fn for_each_large_tensor(model: &mut ModelProto, mut visit: impl FnMut(&mut TensorProto)) {
+    model.for_each_tensor(|tensor| {
         if !tensor.raw_data.is_empty() && tensor.dims.iter().product::<i64>() > INLINE_LIMIT {
-            set_aside(tensor);
+            visit(tensor);
         }
     });
-    official::write(&proto, lowered.is_some())
 }

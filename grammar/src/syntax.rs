@@ -14,6 +14,7 @@ use crate::error::Fault;
 #[grammar = "../official.pest"]
 #[grammar = "../formula.pest"]
 #[grammar = "../loops.pest"]
+#[grammar = "../onnx_std.pest"]
 struct Parser;
 
 pub(crate) type Pair<'t> = pest::iterators::Pair<'t, Rule>;
@@ -21,11 +22,20 @@ pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// Parses a text by a rule. pest stops with an error before it would overflow the stack.
 pub(crate) fn parse(rule: Rule, text: &str) -> Result<Parts<'_>> {
+    parse_unit(rule, text, "text")
+}
+
+/// Parses one line by a rule.
+pub(crate) fn parse_line(rule: Rule, line: &str) -> Result<Parts<'_>> {
+    parse_unit(rule, line, "line")
+}
+
+fn parse_unit<'t>(rule: Rule, text: &'t str, unit: &str) -> Result<Parts<'t>> {
     Parser::parse(rule, text).map(Parts).map_err(|error| {
         let (InputLocation::Pos(start) | InputLocation::Span((start, _))) = error.location;
         let found = token(&text[start..]);
         let message = match error.variant {
-            ErrorVariant::ParsingError { positives, .. } => expectation(&positives, &text[start..]),
+            ErrorVariant::ParsingError { positives, .. } => expectation(&positives, &text[start..], unit),
             ErrorVariant::CustomError { .. } => "this is nested too deeply".into(),
         };
         Fault { message, span: start..start + found.len() }
@@ -39,20 +49,22 @@ fn token(text: &str) -> &str {
     &text[..text.ceil_char_boundary(usize::max(word, 1))]
 }
 
-fn expectation(rules: &[Rule], rest: &str) -> String {
+fn expectation(rules: &[Rule], rest: &str, unit: &str) -> String {
     if rest.starts_with('"') && Parser::parse(Rule::string, rest).is_err() {
         return "this string is never closed".into();
     }
     // Wherever a word is allowed, a string is only a way to quote it.
     let rules = rules.iter().filter(|&&rule| rule != Rule::string || !rules.contains(&Rule::word));
-    let expected = match rules.map(|&rule| describe(rule)).unique().collect_vec().split_last() {
+    let expected = match rules.map(|&rule| describe(rule, unit)).unique().collect_vec().split_last() {
         Some((last, [])) => last.clone(),
         Some((last, others)) => format!("{} or {last}", others.join(", ")),
         None => "something else".into(),
     };
     match token(rest) {
-        "" => format!("expected {expected}, but the text ends"),
-        _ if rest.starts_with("//") => format!("expected {expected}, found `//`; a comment begins with `#`"),
+        "" => format!("expected {expected}, but the {unit} ends"),
+        _ if rest.starts_with("//") && unit == "text" => {
+            format!("expected {expected}, found `//`; a comment begins with `#`")
+        }
         "\"" => format!("expected {expected}, found a string"),
         found => format!("expected {expected}, found `{}`", found.escape_debug()),
     }
@@ -73,23 +85,29 @@ fn punctuation(rule: Rule) -> Option<&'static str> {
         Rule::close_brace => "}",
         Rule::open_angle => "<",
         Rule::close_angle => ">",
+        Rule::version_key => "ir_version",
+        Rule::imports_key => "opset_import",
         Rule::not_negative => ">= 0",
         _ => return None,
     })
 }
 
-fn describe(rule: Rule) -> String {
+fn describe(rule: Rule, unit: &str) -> String {
     let phrase = match rule {
-        Rule::EOI => "the end of the text",
+        Rule::EOI => return format!("the end of the {unit}"),
         Rule::model => "a header or a graph",
-        Rule::word | Rule::results => "a name",
-        Rule::path => "an operator",
+        Rule::word | Rule::results | Rule::bare_name | Rule::bare_key => "a name",
+        Rule::path | Rule::bare_operator => "an operator",
         Rule::value_info | Rule::declaration => "a type or a name",
-        Rule::ty | Rule::tensor_type => "a type",
+        Rule::ty | Rule::tensor_type | Rule::typed_name => "a type",
         Rule::numbers | Rule::digits | Rule::bits => "a number",
-        Rule::dim | Rule::term | Rule::dim_function | Rule::symbol => "a size",
+        Rule::dim | Rule::term | Rule::dim_function | Rule::symbol | Rule::bare_size => "a size",
         Rule::sign => "`+`, `-`",
         Rule::relation => "`==`, `<=` or `broadcasts to`",
+        Rule::bare_value => "a value",
+        Rule::opening => "`{`",
+        Rule::remark => "a comment",
+        Rule::omission => "`<inline data omitted>` or `<external data omitted>`",
         Rule::bindings | Rule::registers => "a register",
         _ => {
             let noun = format!("{rule:?}").replace('_', " ");

@@ -32,6 +32,8 @@ pub enum FormatError {
     CoreOperator(String),
     #[error("the message takes {0} bytes, and protobuf allows 2 GB")]
     TooLarge(usize),
+    #[error("the model's graphs are nested more deeply than protobuf allows")]
+    TooDeep,
 }
 
 impl FormatError {

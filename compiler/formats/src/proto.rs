@@ -34,6 +34,18 @@ impl ModelProto {
     }
 }
 
+impl GraphProto {
+    /// Calls `visit` on this graph, and then on those inside it at every depth.
+    pub fn for_each_graph(&mut self, mut visit: impl FnMut(&mut GraphProto)) {
+        let mut pending = vec![self];
+        while let Some(graph) = pending.pop() {
+            visit(graph);
+            let attributes = graph.node.iter_mut().flat_map(|node| &mut node.attribute);
+            pending.extend(attributes.flat_map(|attribute| attribute.g.iter_mut().chain(&mut attribute.graphs)));
+        }
+    }
+}
+
 impl NodeProto {
     /// The graphs in its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {

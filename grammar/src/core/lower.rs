@@ -11,7 +11,8 @@ pub(crate) fn lower(model: &Model) -> Option<Model> {
     let ops = || model.graphs().flat_map(Graph::nodes).map(|(_, node)| &node.op);
     let is_leaf = |op: &Op| matches!(op, Op::Input { .. } | Op::Capture(_) | Op::Constant(_));
     let has_only_facts = !model.graph.facts.is_empty() && ops().all(is_leaf);
-    let is_core = has_only_facts || ops().any(|op| !is_leaf(op) && !matches!(op, Op::Onnx(_)));
+    let is_core =
+        has_only_facts || !model.graph.bundles.is_empty() || ops().any(|op| !is_leaf(op) && !matches!(op, Op::Onnx(_)));
     is_core.then(|| {
         let mut model = model.clone();
         model.graph = lower_graph(&model.graph);
@@ -22,6 +23,11 @@ pub(crate) fn lower(model: &Model) -> Option<Model> {
 
 fn lower_graph(graph: &Graph) -> Graph {
     let mut rewriter = Rewriter::new(graph);
+    for (name, bundle) in &graph.bundles {
+        let flags = [("sequence", bundle.sequence), ("optional", bundle.optional)].into_iter().filter(|&(_, set)| set);
+        let attributes = std::iter::once(("name", text(name))).chain(flags.map(|(flag, _)| (flag, Attribute::Int(1))));
+        rewriter.new.add(Node::new(spelled("Bundle", attributes), []), []);
+    }
     for fact in &graph.facts {
         rewriter.new.add(Node::new(spelled("Fact", [("holds", text(fact)), ("message", text(&fact.message))]), []), []);
     }

@@ -1,6 +1,6 @@
 //! Core-level graphs in the official syntax.
 //!
-//! [`lower`] spells each core operator and fact as an ONNX node of the domain `kiln`, and each symbolic size as a
+//! [`lower`] spells each core operator, fact and bundle as an ONNX node of the domain `kiln`, and each symbolic size as a
 //! symbol that stands for its expression. The result goes through the same export as any model. [`raise`] undoes it.
 
 mod dim;

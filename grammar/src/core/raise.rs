@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use kiln_graph::{
-    Array, Attribute, Graph, If, Kernel, Loop, Model, Node, OnnxOp, Op, Rewriter, Routine, Type, ValueInfo,
+    Array, Attribute, Bundle, Graph, If, Kernel, Loop, Model, Node, OnnxOp, Op, Rewriter, Routine, Type, ValueInfo,
 };
 
 use super::{BRANCHES, DOMAIN, Expressions, LOOPS, STAGES, dim, formula, loops, map_sizes};
@@ -41,9 +41,7 @@ fn raise_graph(graph: &Graph, captures: &[Type], expressions: &Expressions, sour
             Op::Onnx(op) if op.domain == DOMAIN => {
                 let line = node.origins.first().and_then(|origin| origin.line);
                 let mut spelling = Spelling { op: std::mem::take(op), line, source };
-                if spelling.op.op_type == "Fact" {
-                    let message = spelling.optional("message", |text| Ok(text.to_owned()))?.unwrap_or_default();
-                    rewriter.new.facts.insert(spelling.required("holds", |text| dim::read_fact(text, &message))?);
+                if spelling.declare(&mut rewriter.new)? {
                     spelling.finish(results.len(), 0)?;
                     continue;
                 }
@@ -68,6 +66,23 @@ struct Spelling<'s> {
 }
 
 impl Spelling<'_> {
+    /// Adds the fact or bundle that it spells to a graph, and says whether it spells one.
+    fn declare(&mut self, graph: &mut Graph) -> Result<bool> {
+        let text = |text: &str| Ok(Arc::<str>::from(text));
+        match self.op.op_type.as_str() {
+            "Fact" => {
+                let message = self.optional("message", text)?.unwrap_or_default();
+                graph.facts.insert(self.required("holds", |text| dim::read_fact(text, &message))?);
+            }
+            "Bundle" => {
+                let bundle = Bundle { sequence: self.count("sequence")? != 0, optional: self.count("optional")? != 0 };
+                graph.bundles.insert(self.required("name", text)?, bundle);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
     fn core_op(mut self, operands: Vec<Option<Array>>, results: &mut [ValueInfo]) -> Result<Op> {
         let (op, result_count) = match self.op.op_type.as_str() {
             "Kernel" => (Op::Kernel(self.kernel(operands)?), 1),

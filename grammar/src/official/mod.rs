@@ -6,7 +6,8 @@ mod read;
 mod types;
 mod write;
 
-pub(crate) use read::read;
+pub(crate) use literal::float;
+pub(crate) use read::{opsets, read};
 pub(crate) use types::element_type;
 pub(crate) use write::write;
 
