@@ -10,6 +10,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=onnx.proto");
     let descriptors = protox::compile(["onnx.proto"], ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("onnx.descriptors"), descriptors.encode_to_vec())?;
+    let mut config = prost_build::Config::new();
     // Raw data as `Bytes` is a slice of the mapped file, not a copy.
-    Ok(prost_build::Config::new().bytes([".onnx.TensorProto.raw_data"]).compile_fds(descriptors)?)
+    config.bytes([".onnx.TensorProto.raw_data"]);
+    // This rare field would double the size of every attribute.
+    config.boxed(".onnx.AttributeProto.sparse_tensor");
+    Ok(config.compile_fds(descriptors)?)
 }

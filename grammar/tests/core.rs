@@ -50,7 +50,7 @@ fn an_unknown_size_differs_from_every_spelled_out_one() {
 #[test]
 fn dims_read_back() {
     let texts =
-        ["-9223372036854775808", "-a*b + 2*c - 1", "'i0' + 'it''s' + ~d", "broadcast(n, min(n, 512))", "div(n + 1, 2)"];
+        ["-9223372036854775808", "-a*b + 2*c - 1", "~d + 'i0' + 'it''s'", "broadcast(n, min(n, 512))", "div(n + 1, 2)"];
     for text in texts {
         assert_eq!(parse_dim(text).unwrap().to_string(), text);
     }
@@ -96,7 +96,7 @@ fn loops_read_back() {
   call @lib.f %12
 }"#;
     assert_eq!(parse_loops(text).unwrap().to_string(), text);
-    let routine = Routine::new("exp", 2, Vec::new(), |b, pointers, _| {
+    let routine = Routine::new("exp", 2, Vec::new(), |_, pointers, _| {
         let x = pointers[0].load(Scalar::F32);
         pointers[1].store(kiln_loops::math::exp(x));
         x.lt(x)

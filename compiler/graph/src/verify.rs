@@ -249,7 +249,9 @@ fn place(graph: &Graph, id: NodeId) -> String {
         None => format!("node number {} ({})", id.index(), node.op.name()),
     };
     match node.origins.first() {
-        Some(origin) if Some(&origin.name) == name && *origin.op_type == *node.op.name() => origin.to_string(),
+        Some(origin) if name.is_none_or(|name| *name == origin.name) && *origin.op_type == *node.op.name() => {
+            origin.to_string()
+        }
         Some(origin) => format!("{own} from {origin}"),
         None => own,
     }

@@ -67,12 +67,12 @@ impl Point {
         }
     }
 
-    /// The value of a tree, unless it breaks what dims may assume: a symbolic divisor is positive, and sizes that
+    /// The value of a tree, unless it breaks what dims may assume: a symbolic divisor is not 0, and sizes that
     /// are broadcast agree.
     fn tree(&self, tree: &Tree) -> Option<i64> {
         let Tree::Apply(operator, left, right) = tree else { return Some(self.dim(&tree.dim())) };
         let (a, b) = (self.tree(left)?, self.tree(right)?);
-        let may_divide = b > 0 || matches!(**right, Tree::Constant(_));
+        let may_divide = b != 0 || matches!(**right, Tree::Constant(_));
         match operator {
             Operator::Add => Some(a + b),
             Operator::Sub => Some(a - b),

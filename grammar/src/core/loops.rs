@@ -18,7 +18,8 @@ const SPARE_REGISTERS: usize = 1 << 16;
 static PLAIN: LazyLock<FxHashMap<String, Op>> = LazyLock::new(|| {
     use {AtomicOp as A, BinaryOp as B, CompareOp as C, UnaryOp as U};
     let unary = [U::Neg, U::Not, U::Abs, U::Sqrt, U::Floor, U::Ceil, U::Trunc, U::Round];
-    let binary = [B::Add, B::Sub, B::Mul, B::Div, B::Rem, B::Min, B::Max, B::And, B::Or, B::Xor, B::Shl, B::Shr];
+    let binary =
+        [B::Add, B::Sub, B::Mul, B::Div, B::Rem, B::Min, B::Max, B::And, B::Or, B::Xor, B::Shl, B::Shr, B::Scale];
     let groups: [&[Op]; 9] = [
         &unary.map(Op::Unary),
         &binary.map(Op::Binary),

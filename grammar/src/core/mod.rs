@@ -49,11 +49,20 @@ pub fn parse_loops(text: &str) -> Result<Function, SyntaxError> {
 
 /// The expressions in the types of a text, by the names of the symbols that stand in for them.
 #[derive(Default)]
-pub(crate) struct Expressions(FxHashMap<String, Dim>);
+pub(crate) struct Expressions {
+    dims: FxHashMap<String, Dim>,
+    /// The greatest number of an anonymous symbol so far, if the text spells any out, as in `'?3'`.
+    last_anonymous: Option<u64>,
+}
 
 impl Expressions {
     /// What the name of a stand-in begins with. The text of the expression follows.
     const MARK: &str = "\0=";
+
+    pub fn new(text: &str) -> Expressions {
+        let numbers = text.split("'?").skip(1).filter_map(|rest| rest.split_once('\'')?.0.parse::<u32>().ok());
+        Expressions { dims: FxHashMap::default(), last_anonymous: numbers.max().map(u64::from) }
+    }
 
     fn stand_in(expression: impl std::fmt::Display) -> String {
         format!("{}{expression}", Self::MARK)
@@ -67,12 +76,22 @@ impl Expressions {
     /// Reads an expression, and gives the name of its stand-in.
     pub fn add(&mut self, pair: &Pair) -> Result<String> {
         let name = Self::stand_in(pair.as_str());
-        self.0.insert(name.clone(), dim::Variables::default().dim(pair, 0)?);
+        self.dims.insert(name.clone(), dim::Variables::default().dim(pair, 0)?);
         Ok(name)
     }
 
+    /// A stand-in for the size `?`, where the symbol that import would invent could be one that the text spells out.
+    pub fn anonymous(&mut self) -> Option<String> {
+        let number = self.last_anonymous.as_mut()?;
+        *number += 1;
+        let symbol = Dim::symbol(&format!("?{number}"));
+        let name = Self::stand_in(&symbol);
+        self.dims.insert(name.clone(), symbol);
+        Some(name)
+    }
+
     fn expand(&self, size: &Dim) -> Dim {
-        size.as_symbol().and_then(|symbol| self.0.get(&*symbol.name)).unwrap_or(size).clone()
+        size.as_symbol().and_then(|symbol| self.dims.get(&*symbol.name)).unwrap_or(size).clone()
     }
 }
 

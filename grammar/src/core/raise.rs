@@ -14,7 +14,7 @@ use crate::syntax::Result;
 /// The model with its core operators, facts and expressions in place.
 pub(crate) fn raise(mut model: Model, expressions: &Expressions, source: &Source) -> Result<Model> {
     let is_core = |node: &Node| matches!(&node.op, Op::Onnx(op) if op.domain == DOMAIN);
-    if expressions.0.is_empty() && !model.graphs().flat_map(Graph::nodes).any(|(_, node)| is_core(node)) {
+    if expressions.dims.is_empty() && !model.graphs().flat_map(Graph::nodes).any(|(_, node)| is_core(node)) {
         return Ok(model);
     }
     let bodies = model.functions.iter_mut().map(|function| &mut function.body);

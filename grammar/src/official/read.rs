@@ -14,7 +14,7 @@ const NAMES: &[Rule] = &[Rule::word, Rule::string];
 
 /// The message that a text stands for, and the expressions that its types hold.
 pub(crate) fn read(source: &Source) -> Result<(ModelProto, Expressions)> {
-    let mut reader = Reader { source, expressions: Expressions::default() };
+    let mut reader = Reader { source, expressions: Expressions::new(source.text) };
     let model = reader.model(&syntax::parse(Rule::model, source.text)?.required())?;
     Ok((model, reader.expressions))
 }

@@ -48,7 +48,9 @@ impl Reader<'_> {
     }
 
     fn size(&mut self, pair: &Pair) -> Result<Option<dimension::Value>> {
-        let Some(size) = pair.parts().next() else { return Ok(None) };
+        let Some(size) = pair.parts().next() else {
+            return Ok(self.expressions.anonymous().map(dimension::Value::DimParam));
+        };
         Ok(Some(match size.as_rule() {
             Rule::integer => dimension::Value::DimValue(integer(&size)?),
             Rule::dim => dimension::Value::DimParam(self.expressions.add(&size)?),

@@ -173,48 +173,62 @@ impl Exporter {
         remainder: &AttributeProto,
         captures: &[Arc<str>],
     ) -> Result<AttributeProto, FormatError> {
-        use AttributeType as Kind;
-        let of = AttributeProto::of_kind;
         let tensor =
             |tensor, remainder: Option<&TensorProto>| put_tensor(tensor, remainder.cloned().unwrap_or_default());
         let ty = |ty: &Type, original: Option<&_>| original.cloned().or_else(|| types::ty(ty)).unwrap_or_default();
-        Ok(match value {
-            Attribute::Int(value) => AttributeProto { i: Some(*value), ..of(Kind::Int) },
-            Attribute::Float(value) => AttributeProto { f: Some(*value), ..of(Kind::Float) },
-            Attribute::String(value) => AttributeProto { s: Some(value.clone()), ..of(Kind::String) },
-            Attribute::Tensor(value) => {
-                AttributeProto { t: Some(tensor(value, remainder.t.as_ref())), ..of(Kind::Tensor) }
-            }
-            Attribute::Graph(value) => AttributeProto { g: Some(self.subgraph(value, captures)?), ..of(Kind::Graph) },
-            Attribute::Type(value) => {
-                AttributeProto { tp: Some(ty(value, remainder.tp.as_ref())), ..of(Kind::TypeProto) }
-            }
-            Attribute::Ints(values) => AttributeProto { ints: values.clone(), ..of(Kind::Ints) },
-            Attribute::Floats(values) => AttributeProto { floats: values.clone(), ..of(Kind::Floats) },
-            Attribute::Strings(values) => AttributeProto { strings: values.clone(), ..of(Kind::Strings) },
+        let mut proto = AttributeProto::default();
+        match value {
+            Attribute::Int(value) => proto.i = Some(*value),
+            Attribute::Float(value) => proto.f = Some(*value),
+            Attribute::String(value) => proto.s = Some(value.clone()),
+            Attribute::Tensor(value) => proto.t = Some(tensor(value, remainder.t.as_ref())),
+            Attribute::Graph(value) => proto.g = Some(self.subgraph(value, captures)?),
+            Attribute::Type(value) => proto.tp = Some(ty(value, remainder.tp.as_ref())),
+            Attribute::Ints(values) => proto.ints = values.clone(),
+            Attribute::Floats(values) => proto.floats = values.clone(),
+            Attribute::Strings(values) => proto.strings = values.clone(),
             Attribute::Tensors(values) => {
-                let tensors = values.iter().enumerate().map(|(at, value)| tensor(value, remainder.tensors.get(at)));
-                AttributeProto { tensors: tensors.collect(), ..of(Kind::Tensors) }
+                proto.tensors =
+                    values.iter().zip(0..).map(|(value, at)| tensor(value, remainder.tensors.get(at))).collect();
             }
             Attribute::Graphs(values) => {
-                let graphs = values.iter().map(|value| self.subgraph(value, captures)).try_collect()?;
-                AttributeProto { graphs, ..of(Kind::Graphs) }
+                proto.graphs = values.iter().map(|value| self.subgraph(value, captures)).try_collect()?;
             }
             Attribute::Types(values) => {
-                let types = values.iter().enumerate().map(|(at, value)| ty(value, remainder.type_protos.get(at)));
-                AttributeProto { type_protos: types.collect(), ..of(Kind::TypeProtos) }
+                proto.type_protos =
+                    values.iter().zip(0..).map(|(value, at)| ty(value, remainder.type_protos.get(at))).collect();
             }
-            Attribute::Reference { name, kind } => {
-                AttributeProto { ref_attr_name: name.clone(), r#type: *kind, ..AttributeProto::default() }
-            }
-            Attribute::Omitted(placeholder) => omitted_attribute(placeholder),
-        })
+            Attribute::Reference { name, .. } => proto.ref_attr_name = name.clone(),
+            Attribute::Omitted(placeholder) => proto = omitted_attribute(placeholder),
+        }
+        proto.set_type(kind(value));
+        Ok(proto)
     }
 
     fn subgraph(&mut self, graph: &Graph, captures: &[Arc<str>]) -> Result<GraphProto, FormatError> {
         let proto = self.graph(graph, captures)?;
         // ONNX's checker and its text syntax both want a name.
         Ok(if proto.name.is_empty() { GraphProto { name: "subgraph".into(), ..proto } } else { proto })
+    }
+}
+
+fn kind(value: &Attribute) -> AttributeType {
+    match value {
+        Attribute::Int(_) => AttributeType::Int,
+        Attribute::Float(_) => AttributeType::Float,
+        Attribute::String(_) => AttributeType::String,
+        Attribute::Tensor(_) | Attribute::Omitted(Placeholder::Tensor(_)) => AttributeType::Tensor,
+        Attribute::Graph(_) => AttributeType::Graph,
+        Attribute::Type(_) => AttributeType::TypeProto,
+        Attribute::Ints(_) => AttributeType::Ints,
+        Attribute::Floats(_) => AttributeType::Floats,
+        Attribute::Strings(_) => AttributeType::Strings,
+        Attribute::Tensors(_) => AttributeType::Tensors,
+        Attribute::Graphs(_) => AttributeType::Graphs,
+        Attribute::Types(_) => AttributeType::TypeProtos,
+        Attribute::Reference { kind, .. } | Attribute::Omitted(Placeholder::Other { kind, .. }) => {
+            (*kind).try_into().unwrap_or_default()
+        }
     }
 }
 
