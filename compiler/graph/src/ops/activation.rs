@@ -7,7 +7,7 @@ use super::prelude::*;
 
 elementwise! {
     Relu(x) => x.max(0);
-    LeakyRelu { alpha: f32 = 0.01 } (x) => x.lt(0).select(&x * alpha, &x);
+    LeakyRelu { alpha: f32 = 0.01 } (x) => leaky_relu(&x, alpha);
     ThresholdedRelu { alpha: f32 = 1.0 } (x) => x.gt(alpha).select(x, 0);
     Elu { alpha: f32 = 1.0 } (x) => elu(&x, alpha);
     Selu { alpha: f32 = 1.673_263_2, gamma: f32 = 1.050_701 } (x) => elu(&x, alpha) * gamma;
@@ -40,6 +40,10 @@ choices! {
 /// `x * factor`, or just `x` for a factor of 1.
 pub(crate) fn scaled(x: Expr, factor: f32) -> Expr {
     if factor == 1.0 { x } else { x * factor }
+}
+
+pub(crate) fn leaky_relu(x: &Expr, alpha: f32) -> Expr {
+    x.lt(0).select(x * alpha, x)
 }
 
 pub(crate) fn elu(x: &Expr, alpha: f32) -> Expr {

@@ -79,19 +79,25 @@ fn oriented(dims: &[Dim], flip: bool) -> Vec<Dim> {
     }
 }
 
-impl Expand for Gemm {
-    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+impl Gemm {
+    /// The result for the operands of a call.
+    pub fn apply(&self, b: &mut Builder, call: &Call) -> Result<Array> {
         let ([left, right], bias) = (call.inputs()?, call.optional(2)?);
         ensure!(right.rank() == 2, "B must be a matrix, not {}", right.ty());
         ensure!(left.rank() == 2 || call.opset >= 29, "A must be a matrix, not {}", left.ty());
         let product = Product::new(b, &oriented(left.shape(), self.trans_a), &oriented(right.shape(), self.trans_b))?;
         let bias = bias.filter(|_| self.beta != 0.0).map(|bias| b.broadcast(&bias, &product.shape)).transpose()?;
         let scaled = |x: Expr, factor| if factor == 1.0 { x } else { in_floats(&x, |x| scaled(x.clone(), factor)) };
-        let result = b.compute(&product.shape, |i| {
+        b.compute(&product.shape, |i| {
             let sum = product.sum(i, |l, r| left.at(&oriented(l, self.trans_a)) * right.at(&oriented(r, self.trans_b)));
             bias.iter().fold(scaled(sum, self.alpha), |sum, bias| sum + scaled(bias.at(i), self.beta))
-        });
-        Ok(result?.into())
+        })
+    }
+}
+
+impl Expand for Gemm {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        Ok(self.apply(b, call)?.into())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The ONNX operators. Each is a struct of its attributes that implements [`Expand`], and a line in the registry.
 
 pub mod activation;
+pub mod attention;
 mod attributes;
 pub mod cast;
 pub mod channel_norm;
@@ -21,12 +22,14 @@ mod heap;
 pub mod interpolate;
 pub mod loss;
 pub mod matmul;
+pub mod microsoft;
 pub mod ngrams;
 pub mod nonzero;
 pub mod norm;
 pub mod pad;
 pub mod pool;
 mod prelude;
+pub mod quantised;
 pub mod random;
 pub mod rearrange;
 pub mod recurrent;

@@ -94,16 +94,21 @@ fn column_major(mut offset: Expr, sizes: &[Dim]) -> Expr {
     transposed
 }
 
-impl Expand for AveragePool {
-    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
-        let x = call.input(0)?;
-        let pooling = Pooling::new(b, &self.window, self.ceil_mode, &x)?;
-        let means = b.compute(&pooling.shape, |i| {
-            let sum = pooling.reduce(ReduceOp::Sum, i, |at| widened(padded(&x, at, Expr::int(x.dtype(), 0))));
+impl AveragePool {
+    /// The means of the windows of `x`.
+    pub fn apply(&self, b: &mut Builder, x: &Array) -> Result<Array> {
+        let pooling = Pooling::new(b, &self.window, self.ceil_mode, x)?;
+        b.compute(&pooling.shape, |i| {
+            let sum = pooling.reduce(ReduceOp::Sum, i, |at| widened(padded(x, at, Expr::int(x.dtype(), 0))));
             let count = pooling.count(i, &x.shape()[2..], self.count_include_pad);
             (&sum / number(count, sum.dtype())).cast(x.dtype())
-        });
-        Ok(means?.into())
+        })
+    }
+}
+
+impl Expand for AveragePool {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        Ok(self.apply(b, &call.input(0)?)?.into())
     }
 }
 
@@ -153,10 +158,16 @@ impl Expand for GlobalMaxPool {
     }
 }
 
+impl GlobalAveragePool {
+    /// The mean of each channel of `x`.
+    pub fn apply(b: &mut Builder, x: &Array) -> Result<Array> {
+        mean(b, x, &spatial_axes(x)?, true)
+    }
+}
+
 impl Expand for GlobalAveragePool {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
-        let x = call.input(0)?;
-        Ok(mean(b, &x, &spatial_axes(&x)?, true)?.into())
+        Ok(GlobalAveragePool::apply(b, &call.input(0)?)?.into())
     }
 }
 

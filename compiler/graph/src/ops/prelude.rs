@@ -36,6 +36,13 @@ pub(crate) fn lookup_wrapped(position: Expr, size: &Dim, body: impl FnOnce(Dim) 
     Expr::lookup(wrapped(position.cast(DType::I64), size), size, body)
 }
 
+/// `x` plus a term that is broadcast to it, if there is one.
+pub(crate) fn plus(b: &mut Builder, x: Array, term: Option<&Array>) -> Result<Array> {
+    let Some(term) = term else { return Ok(x) };
+    let term = b.broadcast(term, x.shape())?;
+    b.compute(x.shape(), |i| x.at(i) + term.at(i))
+}
+
 /// An index with 0 along some axes, which reads what was reduced over them.
 pub(crate) fn collapsed(index: &[Dim], axes: &[usize]) -> Vec<Dim> {
     index.iter().enumerate().map(|(axis, at)| if axes.contains(&axis) { Dim::ZERO } else { at.clone() }).collect()

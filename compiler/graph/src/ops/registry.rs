@@ -209,6 +209,19 @@ macro_rules! for_each_operator {
                 softmax::Softmax,
                 softmax::LogSoftmax,
                 softmax::Hardmax,
+                // Attention
+                attention::Attention,
+                attention::RotaryEmbedding,
+                attention::LinearAttention,
+                attention::CausalConvWithState,
+                // Quantisation
+                quantised::QuantizeLinear,
+                quantised::DequantizeLinear,
+                quantised::DynamicQuantizeLinear,
+                quantised::MatMulInteger,
+                quantised::ConvInteger,
+                quantised::QLinearMatMul,
+                quantised::QLinearConv,
                 // Losses
                 loss::NegativeLogLikelihoodLoss,
                 loss::SoftmaxCrossEntropyLoss,
@@ -221,6 +234,50 @@ macro_rules! for_each_operator {
                 channel_norm::GroupNormalization,
                 channel_norm::Lrn = "LRN",
                 norm::RmsNormalization = "RMSNormalization",
+                microsoft::SimplifiedLayerNormalization,
+            }
+            "ai.onnx.preview" {
+                attention::FlexAttention,
+            }
+            "com.microsoft" {
+                // Activations and fused products
+                microsoft::MsGelu = "Gelu",
+                microsoft::BiasGelu,
+                microsoft::FastGelu,
+                microsoft::QuickGelu,
+                microsoft::BiasSplitGelu,
+                microsoft::BiasAdd,
+                microsoft::FusedConv,
+                microsoft::FusedGemm,
+                microsoft::FusedMatMul,
+                // Normalisations
+                microsoft::SkipLayerNormalization,
+                microsoft::SkipSimplifiedLayerNormalization,
+                microsoft::EmbedLayerNormalization,
+                // Attention
+                microsoft::MsAttention = "Attention",
+                microsoft::QAttention,
+                microsoft::MultiHeadAttention,
+                microsoft::GroupQueryAttention,
+                microsoft::MsRotaryEmbedding = "RotaryEmbedding",
+                // Quantisation
+                microsoft::MsQuantizeLinear = "QuantizeLinear",
+                microsoft::MsDequantizeLinear = "DequantizeLinear",
+                microsoft::MatMulNBits,
+                microsoft::GatherBlockQuantized,
+                microsoft::DynamicQuantizeMatMul,
+                microsoft::MatMulIntegerToFloat,
+                microsoft::QGemm,
+                microsoft::MsQLinearConv = "QLinearConv",
+                microsoft::QLinearAdd,
+                microsoft::QLinearMul,
+                microsoft::QLinearSigmoid,
+                microsoft::QLinearLeakyRelu,
+                microsoft::QLinearSoftmax,
+                microsoft::QLinearWhere,
+                microsoft::QLinearConcat,
+                microsoft::QLinearAveragePool,
+                microsoft::QLinearGlobalAveragePool,
             }
         }
     };

@@ -13,7 +13,8 @@ operators! {
     Hardmax { axis: Option<i64> }
 }
 
-fn normalised_axes(given: Option<i64>, opset: i64, rank: usize) -> Result<Vec<usize>> {
+/// The axes that a softmax of some opset runs along.
+pub(crate) fn normalised_axes(given: Option<i64>, opset: i64, rank: usize) -> Result<Vec<usize>> {
     Ok(if opset >= 13 {
         vec![axis(given.unwrap_or(-1), rank)?]
     } else {
