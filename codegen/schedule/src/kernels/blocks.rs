@@ -4,10 +4,11 @@ use itertools::{Itertools, izip};
 use kiln_graph::formula::Contraction;
 use kiln_graph::lower::{Assignment, Span, merging};
 use kiln_graph::{Formula, Kernel};
-use kiln_loops::Val;
+
 use kiln_tensor::{Dim, Var};
 
-use super::frame::{Buffer, Frame, share};
+use super::frame::{Buffer, Frame};
+use super::partition::{Share, for_each_block};
 use super::product::{Plan, Product};
 
 /// The bytes of a block that is to stay in the first-level cache.
@@ -23,6 +24,10 @@ pub struct Rows {
     pub axes: Vec<Var>,
     /// Counts through `axes`.
     pub row: Var,
+    /// Blocks begin at multiples of this many rows.
+    pub granule: usize,
+    /// The most rows in a block.
+    pub height: usize,
 }
 
 enum Step<'b> {
@@ -35,10 +40,6 @@ pub struct Blocks<'b> {
     steps: Vec<Step<'b>>,
     /// The scratch memory of each stage but the last, and the elements in one of its rows.
     locals: Vec<(Buffer<'b>, Dim)>,
-    /// Blocks and parts begin at multiples of this many rows.
-    tile: usize,
-    /// The most rows in a block.
-    height: usize,
 }
 
 impl<'b> Blocks<'b> {
@@ -63,45 +64,42 @@ impl<'b> Blocks<'b> {
                 axes.partition(|axis| Some(axis.id) <= last_batch)
             }
         };
-        let row = Var::fresh(axes.iter().map(|axis| &axis.extent).product::<Dim>());
-        let rows = Rows { batch, axes, row };
+        let mut rows = Rows { row: Var::fresh(Var::count(&axes)), batch, axes, granule: 1, height: 1 };
 
         let local = &stages[..stages.len() - 1];
         let widths = local.iter().map(|stage| stage.shape()[kernel.rows()..].iter().product::<Dim>()).collect_vec();
-        let plan = |(slot, stage, product): (usize, _, Option<_>)| Some(Plan::new(frame, stage, slot, product?, &rows));
-        let plans = izip!(kernel.operands().., stages, products).map(plan).collect_vec();
-        let tile = plans.iter().flatten().map(Plan::tile_rows).max().unwrap_or(4);
+        let plans = products.into_iter().map(|product| Some(Plan::new(frame, product?, &rows))).collect_vec();
+        rows.granule = plans.iter().flatten().map(|plan| plan.tile().rows).max().unwrap_or(4);
         let local_bytes = izip!(local, &widths).map(|(stage, width)| (width * stage.dtype().size()).estimate()).sum();
-        let height = block_height(frame, &rows, &plans, local_bytes).next_multiple_of(tile);
+        rows.height = block_height(frame, &rows, &plans, local_bytes).next_multiple_of(rows.granule);
 
         let local = |(slot, stage, width): (usize, &Formula, Dim)| {
-            (Buffer { id: slot, ..frame.scratch(stage.dtype(), &width * height) }, width)
+            (Buffer { id: slot, ..frame.scratch(stage.dtype(), &width * rows.height) }, width)
         };
         let locals = izip!(kernel.operands().., stages, widths).map(local).collect();
         let step = |(slot, stage, plan): (usize, _, Option<Plan>)| match plan {
-            Some(plan) => Step::Product(plan.allocate(frame, &rows, tile, height).into()),
+            Some(plan) => Step::Product(Product::new(frame, plan, stage, slot, &rows).into()),
             None => {
                 let inner = Assignment::of(stage, slot).without(&rows.batch).without(&rows.axes).simplified();
                 Step::Loops(frame.with_constants(inner).merged(&rows.axes, &rows.row))
             }
         };
         let steps = izip!(kernel.operands().., stages, plans).map(step).collect();
-        Some(Blocks { rows, steps, locals, tile, height })
+        Some(Blocks { rows, steps, locals })
     }
 
     /// Writes the loops, and gives the schedule's name.
     pub fn emit(&self, frame: &mut Frame<'_, 'b>) -> &'static str {
         let b = frame.b;
-        let batch = Var::fresh(self.rows.batch.iter().map(|axis| &axis.extent).product::<Dim>());
+        let batch = Var::fresh(Var::count(&self.rows.batch));
         let rows = frame.value(&self.rows.row.extent);
-        let tiles = rows.div_ceil(self.tile);
+        let tiles = rows.div_ceil(self.rows.granule);
         let all_tiles = tiles * frame.value(&batch.extent);
 
         // Only the last stage can be divided by columns, since later ones would need whole rows.
         let last = self.products().exactly_one().ok().filter(|_| matches!(self.steps.last(), Some(Step::Product(_))));
-        let across = last.map_or(b.index(1), |product| column_parts(all_tiles, product.panels(frame), frame.parts));
-        let (column_part, [first, end]) =
-            (frame.part % across, share(all_tiles, frame.part / across, frame.parts / across));
+        let share = Share::new(frame, all_tiles, last.map(|product| product.panels(frame)));
+        let [first, end] = share.tiles;
 
         let whole = self.rows.batch.is_empty();
         let [first_item, end_item] =
@@ -111,24 +109,19 @@ impl<'b> Blocks<'b> {
             for (axis, index) in merging(&self.rows.batch, &batch) {
                 frame.emitter.indices.bind(&axis, frame.value(&index));
             }
-            let panels =
-                |frame: &Frame<'_, 'b>, product: &Product<'b>| share(product.panels(frame), column_part, across);
             for product in self.products() {
-                product.pack_right(frame, panels(frame, product));
+                product.pack_right(frame, share.panels(product.panels(frame)));
             }
-            let [start, stop] = [first, end].map(|tile| (tile - item * tiles).max(0).min(tiles));
-            // Equal blocks: a short last one would stream the weights for little work.
-            let count = (stop - start).div_ceil(self.height / self.tile).max(1);
-            let step = (stop - start).div_ceil(count).max(1);
-            b.for_range(start, stop, step, |tile| {
-                let span = Span::new(&self.rows.row, tile * self.tile, ((tile + step).min(stop) * self.tile).min(rows));
+            let own_tiles = share.tiles.map(|tile| (tile - item * tiles).max(0).min(tiles));
+            for_each_block(own_tiles, self.rows.granule, self.rows.height, rows, |start, end| {
+                let span = Span::new(&self.rows.row, start, end);
                 for (buffer, width) in &self.locals {
                     frame.slide(*buffer, (item * rows + span.start) * frame.value(width));
                 }
                 for step in &self.steps {
                     match step {
                         Step::Loops(assignment) => frame.emit(assignment, std::slice::from_ref(&span)),
-                        Step::Product(product) => product.emit(frame, &span, panels(frame, product)),
+                        Step::Product(product) => product.emit(frame, &span, share.panels(product.panels(frame))),
                     }
                 }
             });
@@ -148,21 +141,12 @@ impl<'b> Blocks<'b> {
 /// Few rows if the weights stay in cache from block to block, and many if each block streams them.
 fn block_height(frame: &Frame, rows: &Rows, plans: &[Option<Plan>], local_bytes: i64) -> usize {
     let cache = frame.target().cache_bytes as i64;
-    let row_bytes = (local_bytes + plans.iter().flatten().map(Plan::left_row_bytes).sum::<i64>()).max(1);
+    let row_bytes =
+        (local_bytes + plans.iter().flatten().map(|plan| plan.left_row_bytes().estimate()).sum::<i64>()).max(1);
     let height = if plans.iter().flatten().map(|plan| plan.right_bytes().estimate()).sum::<i64>() <= cache / 2 {
         (NEAR_BYTES / row_bytes).min(STREAMING_ROWS)
     } else {
         (cache / 2 / row_bytes).clamp(STREAMING_ROWS, 4 * STREAMING_ROWS)
     };
     height.min(rows.row.extent.as_i64().unwrap_or(height)).max(1) as usize
-}
-
-/// Into how many ranges of columns to divide a product, the rest of the parts dividing its rows.
-fn column_parts<'b>(tiles: Val<'b>, panels: Val<'b>, parts: Val<'b>) -> Val<'b> {
-    let b = parts.builder();
-    // Besides its products, a part prepares each of its tiles and fetches each of its panels.
-    let cost = |across: Val<'b>| (panels.div_ceil(across) * 2 + 1) * (tiles.div_ceil(parts / across) + 2);
-    b.fold(2, parts + 1, 1, &[b.index(1)], |across, best| {
-        vec![((parts % across).eq(0) & cost(across).lt(cost(best[0]))).select(across, best[0])]
-    })[0]
 }

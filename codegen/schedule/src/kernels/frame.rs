@@ -149,13 +149,22 @@ impl<'k, 'b> Frame<'k, 'b> {
         self.emitter.emit(assignment, &self.nest(assignment), spans);
     }
 
+    /// Writes an assignment whose last variable spans at most `vectors` vectors of `lanes` lanes.
+    pub fn emit_across(&self, assignment: &Assignment, spans: &[Span<'b>], lanes: usize, vectors: usize) {
+        const MOST_COPIES: usize = 5;
+        let vector = assignment.vars.last().cloned();
+        let copies = (1..=MOST_COPIES).rfind(|&copies| vectors.is_multiple_of(copies));
+        self.emitter.emit(assignment, &Nest { lanes, jam: vector.clone().zip(copies), vector }, spans);
+    }
+
     fn bind_argument(&mut self, id: usize, argument: Argument) {
         self.arguments.push(argument);
         self.emitter.bind_array(id, self.b.param(Scalar::Ptr));
     }
 }
 
-/// The range of `0..count` that falls to one of `parts` parts.
-pub fn share<'b>(count: Val<'b>, part: Val<'b>, parts: Val<'b>) -> [Val<'b>; 2] {
-    [part, part + 1].map(|boundary| count * boundary / parts)
+/// At least `count` elements that fill an odd number of lines, so that rows this far apart use every set of a cache.
+pub fn padded(dtype: DType, count: impl Into<Dim>) -> Dim {
+    let line = LINE / dtype.size();
+    (count.into() + line).round_up(2 * line) - line
 }

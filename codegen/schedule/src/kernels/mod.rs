@@ -2,6 +2,7 @@
 
 mod blocks;
 mod frame;
+mod partition;
 mod pointwise;
 mod product;
 mod weights;
@@ -16,8 +17,9 @@ use kiln_tensor::{Dim, Tensor};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Precision, Target};
+use blocks::Blocks;
 use frame::Frame;
-use product::Micro;
+use product::{Micro, Winograd};
 use weights::Source;
 
 /// The least work, in vector instructions, that repays handing it to another thread.
@@ -108,9 +110,12 @@ impl Kernels {
     fn kernel(&mut self, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Launch {
         let builder = Builder::default();
         let mut frame = Frame::new(self, &builder, kernel, constants);
-        let schedule = match blocks::Blocks::plan(&mut frame, kernel) {
-            Some(blocks) => blocks.emit(&mut frame),
-            None => pointwise::emit(&mut frame, kernel),
+        let schedule = if let Some(winograd) = Winograd::plan(&mut frame, kernel) {
+            winograd.emit(&mut frame)
+        } else if let Some(blocks) = Blocks::plan(&mut frame, kernel) {
+            blocks.emit(&mut frame)
+        } else {
+            pointwise::emit(&mut frame, kernel)
         };
         let (arguments, scratch, faulted) = frame.finish();
         let mut function = builder.finish(schedule, Linkage::Kernel, Some(faulted));

@@ -2,9 +2,10 @@
 
 use kiln_graph::Kernel;
 use kiln_graph::lower::{Assignment, Span};
-use kiln_tensor::{Dim, Var};
+use kiln_tensor::Var;
 
-use super::frame::{Frame, share};
+use super::frame::Frame;
+use super::partition::range;
 
 /// Enough steps for a few parts to get nearly equal shares.
 const ENOUGH_STEPS: i64 = 12;
@@ -19,13 +20,13 @@ pub fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
     let outer = assignment.vars.iter().take_while(|var| step(var) == 1).count();
     let enough = (1..=outer).find(|&count| least_steps(&assignment.vars[..count]) >= ENOUGH_STEPS);
     let leading = assignment.vars[..enough.unwrap_or(outer)].to_vec();
-    let merged = Var::fresh(leading.iter().map(|var| &var.extent).product::<Dim>());
+    let merged = Var::fresh(Var::count(&leading));
     assignment = assignment.merged(&leading, &merged);
 
     let steps = |var: &&Var| var.extent.div_ceil(step(var)).estimate().min(ENOUGH_STEPS);
     let divided = assignment.vars.iter().rev().max_by_key(steps).unwrap_or(&merged);
     let whole = frame.emitter.span(divided);
-    let [start, end] = share(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
+    let [start, end] = range(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
     let [start, end] = [start, end].map(|steps| (steps * step(divided)).min(whole.end));
     let multiple = (1..=step(divided)).rfind(|&size| step(divided) % size == 0 && whole.multiple % size == 0);
     frame.emitter.emit(&assignment, &nest, &[Span { start, end, multiple: multiple.unwrap_or(1), ..whole }]);

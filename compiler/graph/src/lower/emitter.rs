@@ -36,6 +36,15 @@ impl<'b> Span<'b> {
         Span { var: var.clone(), start, end, multiple: 1 }
     }
 
+    /// One of the pieces of `length` into which it is cut. The last may be shorter.
+    pub fn piece(&self, number: Val<'b>, length: usize) -> Span<'b> {
+        let start = self.start + number * length;
+        let multiple =
+            (1..=length).rfind(|&size| length.is_multiple_of(size) && self.multiple.is_multiple_of(size)).unwrap_or(1);
+        let end = if multiple == length { start + length } else { (start + length).min(self.end) };
+        Span { var: self.var.clone(), start, end, multiple }
+    }
+
     /// Splits the span into whole groups of `copies` steps of `width`, and single steps for the rest. `body` gets each
     /// loop's range, its number of copies, and whether a step may run past the end.
     pub(super) fn strips(&self, width: usize, copies: usize, mut body: impl FnMut([Val<'b>; 2], usize, bool)) {

@@ -45,6 +45,16 @@ impl Var {
         Var { id: NEXT.fetch_add(1, Ordering::Relaxed), extent: extent.into() }
     }
 
+    /// The number of combinations of the variables' values.
+    pub fn count(vars: &[Var]) -> Dim {
+        vars.iter().map(|var| &var.extent).product()
+    }
+
+    /// The number of the current combination, counting in row-major order.
+    pub fn position(vars: &[Var]) -> Dim {
+        vars.iter().fold(Dim::ZERO, |position, var| position * &var.extent + var.index())
+    }
+
     /// The variable as an index: 0 if it has no other value.
     pub fn index(&self) -> Dim {
         if self.extent == 1 { Dim::ZERO } else { Atom::Var(self.clone()).into() }

@@ -11,13 +11,14 @@ use kiln_loops::{BinaryOp, Scalar, Val};
 use kiln_tensor::{DType, Dim, Tensor};
 use rayon::prelude::*;
 
+use super::micro::Strip;
 use super::panels::Matrices;
 use crate::kernels::frame::{Buffer, Frame};
 
 /// A balanced weight below this counts as absent: a large input there must not reach the output.
 const NEGLIGIBLE: f32 = 1.0 / 65536.0;
 /// At most one weight in this many may be absent, so that a column is unlikely to lack several large inputs at once.
-const RARELY: usize = 512;
+pub const RARELY: usize = 512;
 /// A row in which one element has more than this share of the energy would drown the others.
 const DOMINANT: f64 = 63.0 / 64.0;
 /// Magnitudes beyond this, or below its reciprocal, come too near the ends of `float` when squared.
@@ -153,23 +154,17 @@ pub struct Balancer<'b> {
     row_scales: Buffer<'b>,
     row_pairs: Buffer<'b>,
     /// For each tile of the block, whether it needs ordinary products.
-    pub declined: Buffer<'b>,
+    declined: Buffer<'b>,
 }
 
 impl<'b> Balancer<'b> {
-    /// Balances the rows of a block from `source` into `packed`; the two may be the same. Each is an address and a stride.
-    pub fn balance(
-        &self,
-        frame: &Frame<'_, 'b>,
-        block: &Span<'b>,
-        tile_rows: usize,
-        [source, packed]: [[Val<'b>; 2]; 2],
-    ) {
+    /// Balances the rows of a block from `source` into `packed`; the two may be the same.
+    pub fn balance(&self, frame: &Frame<'_, 'b>, block: &Span<'b>, tile_rows: usize, [source, packed]: [Strip<'b>; 2]) {
         let (b, rows) = (frame.b, block.end - block.start);
         b.for_range(0, rows, tile_rows, |first| {
             let declined =
                 b.fold(first, (first + tile_rows).min(rows), 1, &[b.int(Scalar::Bool, 0)], |row, declined| {
-                    let [source, packed] = [source, packed].map(|[start, stride]| start.offset(row * stride));
+                    let [source, packed] = [source, packed].map(|strip| strip.row(row));
                     vec![declined[0] | self.balance_row(frame.target().lanes(), row, source, packed)]
                 });
             self.declined.element(first).store(declined[0]);
@@ -181,6 +176,11 @@ impl<'b> Balancer<'b> {
         });
     }
 
+    /// Whether the tile that begins at this row of the block needs ordinary products.
+    pub fn declined(&self, first_row: Val<'b>) -> Val<'b> {
+        self.declined.element(first_row).load(Scalar::Bool)
+    }
+
     /// The true sum, from the one that a micro-kernel left.
     pub fn unbalance(&self, sum: Expr, row: Dim, column: Dim) -> Expr {
         let pairs = self.row_pairs.at(row.clone()) + self.column_pairs.at(column.clone());
@@ -189,8 +189,7 @@ impl<'b> Balancer<'b> {
 
     /// Points [`Balancer::unbalance`] at a tile of the block that begins at row `block`.
     pub fn select_tile(&self, frame: &mut Frame<'_, 'b>, block: Val<'b>, first_row: Val<'b>) {
-        let declined = self.declined.element(first_row).load(Scalar::Bool);
-        frame.slide(self.column_pairs, declined.cast(Scalar::I64) * -(self.columns as i64));
+        frame.slide(self.column_pairs, self.declined(first_row).cast(Scalar::I64) * -(self.columns as i64));
         frame.slide(self.row_pairs, block);
         frame.slide(self.row_scales, block);
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use kiln_graph::Expr;
 use kiln_graph::formula::{Contraction, MapOp};
 use kiln_graph::lower::simplify_vars;
-use kiln_tensor::{DType, Dim, Shape, Var};
+use kiln_tensor::{DType, Dim, Var};
 
 use super::balance::Balance;
 use super::method::{Method, Sizes, Tile};
@@ -25,7 +25,8 @@ pub struct Factors {
     pub depth: Vec<Var>,
     /// The right factor, if it is known at compile time.
     pub weights: Option<Matrices>,
-    sum: DType,
+    /// The type in which the products are summed.
+    pub sum: DType,
 }
 
 impl Factors {
@@ -51,29 +52,39 @@ impl Factors {
 
     /// The number of products in each sum.
     pub fn length(&self) -> Dim {
-        self.depth.iter().map(|var| &var.extent).product()
+        Var::count(&self.depth)
     }
 
     /// The position in the sum, in terms of its variables.
     pub fn position(&self) -> Dim {
-        let extents: Shape = self.depth.iter().map(|var| &var.extent).collect();
-        extents.offset(&self.depth.iter().map(Var::index).collect_vec())
+        Var::position(&self.depth)
     }
 
     /// The fastest tile, and the scales that it needs if it pairs products.
     pub fn choose(&self, frame: &Frame, sizes: Sizes, most_vectors: usize) -> (Tile, Option<Arc<Balance>>) {
-        let target = frame.target();
-        let (ordinary, cycles) = Tile::best(target, self.ordinary_method(target.dot), sizes, most_vectors);
-        let may_pair = target.spare_adders && frame.kernels.precision != Precision::Exact && self.sum == DType::F32;
-        if let Some(weights) = self.weights.as_ref().filter(|weights| may_pair && weights.batch.len() == 1) {
-            let (paired, paired_cycles) = Tile::best(target, Method::Paired, sizes, most_vectors);
-            if paired_cycles < 0.95 * cycles
-                && let Some(balance) = Balance::of(weights, paired.lanes)
-            {
-                return (paired, Some(balance.into()));
-            }
+        let best = |method| Tile::best(frame.target(), method, sizes, most_vectors);
+        let (ordinary, cycles) = best(self.ordinary_method(frame.target().dot));
+        if let Some(weights) = self.pairable(frame)
+            && let (paired, paired_cycles) = best(Method::Paired)
+            && paired_cycles < 0.95 * cycles
+            && let Some(balance) = Balance::of(weights, paired.lanes)
+        {
+            return (paired, Some(balance.into()));
         }
         (ordinary, None)
+    }
+
+    /// About the cycles that a convolution of floats takes as one product, gathering its windows included.
+    pub fn direct_cycles(&self, frame: &Frame, sizes: Sizes) -> f64 {
+        let methods = self.pairable(frame).map(|_| Method::Paired).into_iter().chain([Method::Plain(self.sum)]);
+        let products =
+            methods.map(|method| Tile::best(frame.target(), method, sizes, 8).1).fold(f64::INFINITY, f64::min);
+        products + 2.0 * sizes.rows as f64 * sizes.depth.div_ceil(frame.target().lanes()) as f64
+    }
+
+    fn pairable(&self, frame: &Frame) -> Option<&Matrices> {
+        let allowed = frame.target().spare_adders && frame.kernels.precision != Precision::Exact;
+        self.weights.as_ref().filter(|weights| allowed && self.sum == DType::F32 && weights.batch.len() == 1)
     }
 
     fn ordinary_method(&self, dot: DotProducts) -> Method {

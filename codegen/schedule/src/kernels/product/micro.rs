@@ -1,7 +1,7 @@
 //! Micro-kernels: one register tile of a product, shared by every kernel that needs it.
 
 use itertools::Itertools;
-use kiln_loops::{Builder, Function, Linkage, Scalar, Val};
+use kiln_loops::{Builder, Function, Linkage, Operand, Scalar, Val};
 
 use super::method::{Method, Tile};
 use crate::kernels::frame::{Frame, LINE};
@@ -23,21 +23,39 @@ pub struct Micro {
 /// The arguments of a micro-kernel.
 #[derive(Clone, Copy)]
 pub struct Operands<'b> {
-    pub left: Val<'b>,
-    /// In bytes.
-    pub left_stride: Val<'b>,
-    pub right: Val<'b>,
-    /// In steps, each a [`Method::group`] of elements.
-    pub depth: Val<'b>,
-    pub sums: Val<'b>,
-    /// In bytes.
-    pub sums_stride: Val<'b>,
+    pub left: Strip<'b>,
+    pub panel: Panel<'b>,
+    pub sums: Strip<'b>,
     /// Whether to add to the sums that are there.
     pub resume: Val<'b>,
-    /// Where to start fetching.
-    pub ahead: Val<'b>,
-    /// The bytes between fetches.
-    pub ahead_stride: Val<'b>,
+}
+
+/// Rows of memory.
+#[derive(Clone, Copy)]
+pub struct Strip<'b> {
+    pub start: Val<'b>,
+    /// The bytes from one row to the next.
+    pub stride: Val<'b>,
+}
+
+impl<'b> Strip<'b> {
+    pub fn row(self, row: impl Operand<'b>) -> Val<'b> {
+        self.start.offset(self.stride * row)
+    }
+
+    /// The rows from this one on.
+    pub fn skip(self, rows: Val<'b>) -> Strip<'b> {
+        Strip { start: self.row(rows), ..self }
+    }
+}
+
+/// Some steps of a panel, and the lines to fetch while multiplying by them.
+#[derive(Clone, Copy)]
+pub struct Panel<'b> {
+    start: Val<'b>,
+    /// In steps, each a [`Method::group`] of elements.
+    depth: Val<'b>,
+    ahead: Strip<'b>,
 }
 
 /// The position along the depth of each step of a panel: runs of three vectors' worth go first of each, second of
@@ -65,51 +83,77 @@ impl Micro {
         Micro { tile: Tile { rows, ..self.tile }, ..self }
     }
 
+    /// Runs `body` on the first row and the number of rows of each tile among `rows`, with `depth` steps of the
+    /// panel at `start`. Between them the tiles fetch what follows those steps in memory.
+    pub fn for_each_tile<'b>(
+        self,
+        rows: Val<'b>,
+        start: Val<'b>,
+        depth: Val<'b>,
+        body: impl FnOnce(Val<'b>, Val<'b>, Panel<'b>),
+    ) {
+        let (b, height) = (rows.builder(), self.tile.rows);
+        let stride = (b.index(self.step_bytes()) / (rows.div_ceil(height) * self.fetches())).min(LINE);
+        b.fold(0, rows, height, &[start.offset(depth * self.step_bytes())], |first, next| {
+            let ahead = Strip { start: next[0], stride };
+            body(first, (rows - first).min(height), Panel { start, depth, ahead });
+            vec![ahead.row(depth * self.fetches())]
+        });
+    }
+
+    /// Calls the micro-kernel for a tile of `rows` rows. Knowing the rows of all tiles leaves only two heights.
+    pub fn call_for_rows<'b>(
+        self,
+        frame: &mut Frame<'_, 'b>,
+        rows: Val<'b>,
+        all: Option<usize>,
+        operands: Operands<'b>,
+    ) {
+        let most = self.tile.rows;
+        for height in (1..=most).rev().filter(|&height| all.is_none_or(|all| height == most || height == all % most)) {
+            frame.b.when(rows.eq(height), || self.with_rows(height).call(frame, operands));
+        }
+    }
+
     pub fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
-        let Operands { left, left_stride, right, depth, sums, sums_stride, resume, ahead, ahead_stride } = operands;
+        let Operands { left, panel: Panel { start, depth, ahead }, sums, resume } = operands;
         let name = match frame.kernels.micros.get(&self) {
             Some(name) => name.clone(),
             None => frame.kernels.function(self.function()),
         };
-        frame.b.call_void(&name, &[left, left_stride, right, depth, sums, sums_stride, resume, ahead, ahead_stride]);
+        frame.b.call_void(
+            &name,
+            &[left.start, left.stride, start, depth, ahead.start, ahead.stride, sums.start, sums.stride, resume],
+        );
         frame.kernels.micros.insert(self, name);
     }
 
     fn function(self) -> Function {
         Builder::function(&format!("tile{}x{}", self.tile.rows, self.tile.columns()), Linkage::Kernel, |b| {
-            let (pointer, integer) = (|| b.param(Scalar::Ptr), || b.param(Scalar::I64));
-            self.body(Operands {
-                left: pointer(),
-                left_stride: integer(),
-                right: pointer(),
-                depth: integer(),
-                sums: pointer(),
-                sums_stride: integer(),
-                resume: b.param(Scalar::Bool),
-                ahead: pointer(),
-                ahead_stride: integer(),
-            });
+            let strip = || Strip { start: b.param(Scalar::Ptr), stride: b.param(Scalar::I64) };
+            let (left, panel) =
+                (strip(), Panel { start: b.param(Scalar::Ptr), depth: b.param(Scalar::I64), ahead: strip() });
+            self.body(Operands { left, panel, sums: strip(), resume: b.param(Scalar::Bool) });
             None
         })
     }
 
     fn body(self, operands: Operands) {
         let Tile { rows, vectors, lanes, .. } = self.tile;
-        let (b, ty) = (operands.left.builder(), self.tile.scalar().x(lanes));
-        let place =
-            |(row, vector): (usize, usize)| operands.sums.offset(operands.sums_stride * row).offset(vector * ty.size());
+        let (b, ty) = (operands.resume.builder(), self.tile.scalar().x(lanes));
+        let place = |(row, vector): (usize, usize)| operands.sums.row(row).offset(vector * ty.size());
         let places = (0..rows).cartesian_product(0..vectors).map(place).collect_vec();
         let resumed = || places.iter().map(|place| place.load(ty)).collect();
         let mut sums = b.branch(operands.resume, resumed, || vec![b.int(ty, 0); places.len()]);
 
         let mut done = b.index(0);
         if self.interleaved {
-            done = operands.depth - operands.depth % (3 * lanes);
+            done = operands.panel.depth - operands.panel.depth % (3 * lanes);
             sums = b.fold(0, done, 3 * lanes, &sums, |run, sums| {
                 b.fold(0, lanes, 1, sums, |lane, sums| self.triple(operands, run + lane, run + lane * 3, sums))
             });
         }
-        sums = b.fold(done, operands.depth, 1, &sums, |step, sums| {
+        sums = b.fold(done, operands.panel.depth, 1, &sums, |step, sums| {
             self.fetch(operands, step, 0);
             self.single(sums, |row| self.left(operands, row, step, 0), &self.right(operands, step, 0))
         });
@@ -151,14 +195,13 @@ impl Micro {
 
     fn left<'b>(self, operands: Operands<'b>, row: usize, position: Val<'b>, further: usize) -> Val<'b> {
         let scalar = self.tile.scalar();
-        let address =
-            operands.left.offset(operands.left_stride * row).element(scalar, position).element(scalar, further);
+        let address = operands.left.row(row).element(scalar, position).element(scalar, further);
         address.load(scalar).splat(self.tile.lanes)
     }
 
     fn right<'b>(self, operands: Operands<'b>, step: Val<'b>, further: usize) -> Vec<Val<'b>> {
         let ty = self.tile.scalar().x(self.tile.lanes);
-        let start = operands.right.offset(step * self.step_bytes());
+        let start = operands.panel.start.offset(step * self.step_bytes());
         let load = |vector: usize| start.offset(further * self.step_bytes() + vector * ty.size()).load(ty);
         let widened = |vector: usize| {
             let both = load(vector / 2).bitcast(Scalar::U32);
@@ -168,9 +211,9 @@ impl Micro {
     }
 
     fn fetch<'b>(self, operands: Operands<'b>, step: Val<'b>, further: usize) {
-        let start = operands.ahead.offset(step * (operands.ahead_stride * self.fetches()));
+        let ahead = operands.panel.ahead.skip(step * self.fetches());
         for line in (0..self.fetches()).filter(|_| self.prefetches) {
-            start.offset(operands.ahead_stride * (further * self.fetches() + line)).prefetch(2);
+            ahead.row(further * self.fetches() + line).prefetch(2);
         }
     }
 }

@@ -9,44 +9,30 @@ mod factors;
 mod method;
 mod micro;
 mod panels;
-
-use std::sync::Arc;
+mod plan;
+mod winograd;
 
 use itertools::Itertools;
-use kiln_graph::Formula;
 use kiln_graph::formula::Contraction;
-use kiln_graph::lower::{Assignment, Nest, Span, merging};
+use kiln_graph::lower::{Assignment, Span};
+use kiln_graph::{Expr, Formula};
 use kiln_loops::{Scalar, Val};
-use kiln_tensor::{DType, Dim, Shape, Var};
+use kiln_tensor::{DType, Dim, Var};
 
 use super::blocks::Rows;
-use super::frame::{Buffer, Frame, LINE};
-use balance::{Balance, Balancer};
-use factors::Factors;
-use method::{Method, Sizes, Tile};
+use super::frame::{Buffer, Frame, padded};
+use balance::Balancer;
+use method::{Method, Tile};
 pub use micro::Micro;
-use micro::Operands;
-
-/// A product whose schedule is chosen.
-pub struct Plan {
-    formula: Formula,
-    slot: usize,
-    product: Contraction,
-    factors: Factors,
-    /// The micro-kernels of a whole panel and of the last one.
-    micros: [Micro; 2],
-    balance: Option<Arc<Balance>>,
-    /// The stride between rows, if the left factor can be read where it lies.
-    left_stride: Option<Dim>,
-    row: Var,
-    column: Var,
-    /// Whether blocks begin at multiples of the tile's rows, so that only the very last tile is short.
-    aligned: bool,
-}
+use micro::{Operands, Strip};
+pub use plan::Plan;
+pub use winograd::Winograd;
 
 /// A product with the memory that it works in.
 pub struct Product<'b> {
     plan: Plan,
+    /// The number of rows, if that is static and only the very last tile is short.
+    static_rows: Option<usize>,
     /// Fills `left`, unless the factor is read where it lies.
     pack_left: Option<Assignment>,
     left: Option<Buffer<'b>>,
@@ -60,165 +46,53 @@ pub struct Product<'b> {
     epilogue: Assignment,
 }
 
-impl Plan {
-    /// Whether register tiles beat plain vector loops.
-    pub fn suits(frame: &Frame, product: &Contraction) -> bool {
-        let count = |vars: &[Var]| vars.iter().map(|var| &var.extent).product::<Dim>().estimate();
-        let known = product.right.loads().iter().all(|(array, _)| frame.constant(array.id()).is_some());
-        let dtype = product.sum.dtype();
-        frame.target().registers > 0
-            && (dtype.is_float() || dtype.size() >= 4)
-            && 4 * count(&product.columns) > frame.target().lanes() as i64 - 4
-            && (known || count(&product.rows) >= 4)
-            && [&product.batch, &product.rows, &product.columns].iter().all(|vars| count(vars) > 0)
-    }
-
-    pub fn new(frame: &Frame, formula: &Formula, slot: usize, product: Contraction, rows: &Rows) -> Plan {
-        let mut factors = Factors::new(frame, &product, &rows.batch);
-        factors.left = factors.left.replace_vars(&merging(&rows.axes, &rows.row));
-        let column = Var::fresh(product.columns.iter().map(|var| &var.extent).product::<Dim>());
-        let [height, columns, depth] =
-            [&rows.row.extent, &column.extent, &factors.length()].map(|size| size.estimate().max(1) as usize);
-        let sizes = Sizes { rows: height, columns, depth };
-        // A symbolic width is padded to whole panels.
-        let (tile, balance) = factors.choose(frame, sizes, if column.extent.as_i64().is_some() { 8 } else { 2 });
-
-        let streamed = depth * columns * tile.method.factors()[1].size() > frame.target().cache_bytes / 2;
-        let few_rows = rows.row.extent.as_i64().is_none_or(|rows| rows <= 32);
-        let narrow = streamed && few_rows && tile.method.sum() == DType::F32 && tile.vectors.is_multiple_of(2);
-        let full = Micro {
-            tile,
-            interleaved: tile.method == Method::Paired,
-            narrow: narrow && factors.weights.as_ref().is_some_and(|weights| weights.is_narrow()),
-            prefetches: streamed,
-        };
-        let vectors =
-            column.extent.as_usize().map_or(tile.vectors, |count| (count - 1) % tile.columns() / tile.lanes + 1);
-        let last = Micro { tile: Tile { vectors, ..tile }, ..full };
-
-        let whole_groups = factors.length().modulo(tile.method.group()) == 0;
-        let as_it_lies = factors.left.as_flat_load().filter(|(id, _)| frame.constant(*id).is_none());
-        let left_stride = as_it_lies
-            .filter(|_| whole_groups && factors.left.dtype() == tile.method.factors()[0])
-            .and_then(|(_, offset)| {
-                let start = &offset - factors.position();
-                factors.depth.iter().all(|var| !start.depends_on(var)).then(|| start.stride(&rows.row))?
-            });
-        let (formula, row) = (formula.clone(), rows.row.clone());
-        Plan { formula, slot, product, factors, micros: [full, last], balance, left_stride, row, column, aligned: true }
-    }
-
-    pub fn tile_rows(&self) -> usize {
-        self.tile().rows
-    }
-
-    /// The bytes of one row of the left factor.
-    pub fn left_row_bytes(&self) -> i64 {
-        self.factors.length().estimate() * self.tile().method.factors()[0].size() as i64
-    }
-
-    /// The bytes of the panels of one batch item.
-    pub fn right_bytes(&self) -> Dim {
-        let [full, last] = self.micros.map(Micro::step_bytes);
-        ((self.panels() - 1) * full + last) * self.steps()
-    }
-
-    /// Reserves memory for blocks of `height` rows that begin at multiples of `granule`.
-    pub fn allocate<'b>(
-        mut self,
-        frame: &mut Frame<'_, 'b>,
-        rows: &Rows,
-        granule: usize,
-        height: usize,
-    ) -> Product<'b> {
-        self.aligned = granule.is_multiple_of(self.tile_rows());
-        let height = height.next_multiple_of(self.tile_rows());
-        let (tile, Factors { left, right, depth, weights, .. }) = (self.tile(), &self.factors);
-        let [left_type, right_type] = tile.method.factors();
-        let packed_left = (self.left_stride.is_none() || self.balance.is_some())
-            .then(|| frame.scratch(left_type, self.padded_length() * height));
-        let pack_left = packed_left.filter(|_| self.left_stride.is_none()).map(|buffer| {
-            let target = buffer.at(self.row.index() * self.padded_length() + self.factors.position());
-            let mut assignment = Assignment { vars: depth.clone(), target, value: left.cast(left_type) }.simplified();
-            assignment.vars.insert(0, self.row.clone());
-            frame.with_constants(assignment)
-        });
-
-        let (packed_right, right_offset, pack_right) = if let Some(weights) = weights {
-            let name = weights.clone().store(frame.kernels, self.micros, self.balance.clone());
-            let batch: Shape = rows.batch.iter().map(|axis| &axis.extent).collect();
-            (
-                frame.data(DType::U8, name),
-                batch.offset(&rows.batch.iter().map(Var::index).collect_vec()) * self.right_bytes(),
-                None,
-            )
-        } else {
-            let buffer = frame.scratch(right_type, self.panels() * tile.columns() * self.steps());
-            let width = Dim::from(tile.columns());
-            let assignment = Assignment {
-                vars: [depth, &self.product.columns[..]].concat(),
-                target: buffer.at(self.factors.position() * width + self.column.index()),
-                value: right.cast(right_type),
-            };
-            (buffer, Dim::ZERO, Some(frame.with_constants(assignment.merged(&self.product.columns, &self.column))))
-        };
-
-        let balancer = self.balance.as_ref().map(|balance| balance.bind(frame, height));
-        let sums =
-            frame.scratch(tile.method.sum(), tile.columns() * if self.is_chunked(frame) { height } else { tile.rows });
-        let mut sum = sums.at(self.row.index() * tile.columns() + self.column.index());
-        if let Some(balancer) = &balancer {
-            sum = balancer.unbalance(sum, self.row.index(), self.column.index());
-        }
-        let finished = self.formula.body().replace(&self.product.sum, &sum.cast(self.product.sum.dtype()));
-        let epilogue = Assignment::of(&self.formula, self.slot).without(&rows.batch);
-        let epilogue = Assignment { value: finished.flattened(), ..epilogue };
-        let epilogue =
-            frame.with_constants(epilogue.merged(&rows.axes, &self.row).merged(&self.product.columns, &self.column));
-        Product {
-            plan: self,
-            pack_left,
-            left: packed_left,
-            pack_right,
-            right: packed_right,
-            right_offset,
-            balancer,
-            sums,
-            epilogue,
-        }
-    }
-
-    fn tile(&self) -> Tile {
-        self.micros[0].tile
-    }
-
-    fn panels(&self) -> Dim {
-        self.column.extent.div_ceil(self.tile().columns())
-    }
-
-    fn steps(&self) -> Dim {
-        self.factors.length().div_ceil(self.tile().method.group())
-    }
-
-    /// An odd number of lines, so that the rows of a tile do not compete for one set of the cache.
-    fn padded_length(&self) -> Dim {
-        let line = LINE / self.tile().method.factors()[0].size();
-        self.factors.length().round_up(2 * line) + line
-    }
-
-    /// The most steps of a panel that stay in the second-level cache while the next ones are fetched.
-    fn chunk(&self, frame: &Frame) -> usize {
-        let most = frame.target().cache_bytes / 4 / self.micros[0].step_bytes();
-        let even = self.steps().as_usize().map_or(most, |steps| steps.div_ceil(steps.div_ceil(most)));
-        even.next_multiple_of(3 * self.tile().lanes)
-    }
-
-    fn is_chunked(&self, frame: &Frame) -> bool {
-        !self.steps().at_most(self.chunk(frame))
-    }
+/// Stores a formula in the array `slot`, given the value of its sum.
+fn epilogue(formula: &Formula, slot: usize, product: &Contraction, sum: &Expr) -> Assignment {
+    let value = formula.body().replace(&product.sum, &sum.cast(product.sum.dtype())).flattened();
+    Assignment { value, ..Assignment::of(formula, slot) }
 }
 
 impl<'b> Product<'b> {
+    /// Reserves memory for the blocks of `rows`, in which `formula` is stored in the array `slot`.
+    pub fn new(frame: &mut Frame<'_, 'b>, plan: Plan, formula: &Formula, slot: usize, rows: &Rows) -> Product<'b> {
+        let Plan { product, factors, row, column, .. } = &plan;
+        let (tile, [left_type, right_type]) = (plan.tile(), plan.tile().method.factors());
+        let (height, length) = (rows.height.next_multiple_of(tile.rows), padded(left_type, factors.length()));
+
+        let left =
+            (plan.left_stride.is_none() || plan.balance.is_some()).then(|| frame.scratch(left_type, &length * height));
+        let pack_left = left.filter(|_| plan.left_stride.is_none()).map(|buffer| {
+            let (target, value) = (buffer.at(row.index() * &length + factors.position()), factors.left.cast(left_type));
+            frame
+                .with_constants(Assignment { vars: factors.depth.clone(), target, value }.simplified().merged(&[], row))
+        });
+
+        let (right, right_offset, pack_right) = if let Some(weights) = &factors.weights {
+            let name = weights.clone().store(frame.kernels, plan.micros, plan.balance.clone());
+            (frame.data(DType::U8, name), Var::position(&rows.batch) * plan.right_bytes(), None)
+        } else {
+            let buffer = frame.scratch(right_type, plan.panels() * tile.columns() * plan.steps());
+            let (target, value) =
+                (buffer.at(factors.position() * tile.columns() + column.index()), factors.right.cast(right_type));
+            let vars = factors.depth.iter().chain(&product.columns).cloned().collect_vec();
+            (
+                buffer,
+                Dim::ZERO,
+                Some(frame.with_constants(Assignment { vars, target, value }.merged(&product.columns, column))),
+            )
+        };
+
+        let balancer = plan.balance.as_ref().map(|balance| balance.bind(frame, height));
+        let sums = frame
+            .scratch(tile.method.sum(), tile.columns() * if plan.chunk(frame).is_some() { height } else { tile.rows });
+        let sum = sums.at(row.index() * tile.columns() + column.index());
+        let sum = balancer.iter().fold(sum, |sum, balancer| balancer.unbalance(sum, row.index(), column.index()));
+        let epilogue = epilogue(formula, slot, product, &sum).without(&rows.batch);
+        let epilogue = frame.with_constants(epilogue.merged(&rows.axes, row).merged(&product.columns, column));
+        let static_rows = row.extent.as_usize().filter(|_| rows.granule.is_multiple_of(tile.rows));
+        Product { plan, static_rows, pack_left, left, pack_right, right, right_offset, balancer, sums, epilogue }
+    }
+
     pub fn name(&self) -> &'static str {
         match self.plan.tile().method {
             Method::Plain(_) => "product",
@@ -236,7 +110,8 @@ impl<'b> Product<'b> {
         let Some(assignment) = &self.pack_right else { return };
         let (b, tile, steps) = (frame.b, self.plan.tile(), frame.value(&self.plan.steps()));
         b.for_range(first, end, 1, |panel| {
-            let (columns, start) = (self.columns(frame, panel, None), panel * steps * tile.columns());
+            let columns = frame.emitter.span(&self.plan.column).piece(panel, tile.columns());
+            let start = panel * steps * tile.columns();
             // Stale bytes in the padding could be denormals, which are slow on some processors.
             b.when((columns.end - columns.start).lt(tile.columns()), || {
                 let zero = b.int(tile.scalar().x(tile.lanes), 0);
@@ -250,26 +125,41 @@ impl<'b> Product<'b> {
     /// Computes a block of rows in a range of panels.
     pub fn emit(&self, frame: &mut Frame<'_, 'b>, block: &Span<'b>, [first, end]: [Val<'b>; 2]) {
         let left = self.prepare_left(frame, block);
-        let (b, [full, last]) = (frame.b, self.plan.micros);
-        // Both kinds of panel have a static width if the product has, which spares the epilogue its masks.
-        let ragged = self.plan.column.extent.as_usize().is_some_and(|columns| columns % full.tile.columns() != 0);
-        let whole = if ragged { end.min(self.panels(frame) - 1) } else { end };
-        if !ragged || self.plan.panels() != 1 {
-            b.for_range(first, whole, 1, |panel| self.emit_panel(frame, block, left, panel, full, false));
+        let (b, [full, last], all) = (frame.b, self.plan.micros, frame.emitter.span(&self.plan.column));
+        let width = full.tile.columns();
+        // A short last panel gets code of its own, so that every panel has a static width.
+        let short = self
+            .plan
+            .column
+            .extent
+            .as_usize()
+            .filter(|columns| columns % width != 0)
+            .map(|columns| (columns / width, columns % width));
+        let whole = short.map_or(all.clone(), |(count, _)| Span {
+            end: b.index(count * width),
+            multiple: width,
+            ..all.clone()
+        });
+        if whole.end.as_int() != Some(0) {
+            let end = short.map_or(end, |(count, _)| end.min(count));
+            b.for_range(first, end, 1, |panel| {
+                self.emit_panel(frame, block, left, panel, &whole.piece(panel, width), full)
+            });
         }
-        if ragged {
-            b.when(first.le(whole) & whole.lt(end), || {
-                self.emit_panel(frame, block, left, self.panels(frame) - 1, last, true)
+        if let Some((panel, multiple)) = short {
+            let columns = Span { start: whole.end, multiple, ..all };
+            b.when(first.le(panel) & end.gt(panel), || {
+                self.emit_panel(frame, block, left, b.index(panel), &columns, last)
             });
         }
     }
 
-    /// Gives the address of the block's first row, and the bytes between rows.
-    fn prepare_left(&self, frame: &mut Frame<'_, 'b>, block: &Span<'b>) -> [Val<'b>; 2] {
+    /// Gives the block's rows of the left factor.
+    fn prepare_left(&self, frame: &mut Frame<'_, 'b>, block: &Span<'b>) -> Strip<'b> {
         let Plan { factors, left_stride, row, .. } = &self.plan;
-        let size = self.plan.tile().method.factors()[0].size();
-        let length = frame.value(&self.plan.padded_length());
-        let packed = self.left.map(|buffer| [buffer.start, length * size]);
+        let dtype = self.plan.tile().method.factors()[0];
+        let length = frame.value(&padded(dtype, factors.length()));
+        let packed = self.left.map(|buffer| Strip { start: buffer.start, stride: length * dtype.size() });
         if let Some((assignment, buffer)) = self.pack_left.as_ref().zip(self.left) {
             frame.slide(buffer, block.start * length);
             frame.emit(assignment, std::slice::from_ref(block));
@@ -277,11 +167,11 @@ impl<'b> Product<'b> {
         let in_place = left_stride.as_ref().map(|stride| {
             factors.depth.iter().for_each(|var| frame.emitter.indices.bind(var, frame.b.index(0)));
             frame.emitter.indices.bind(row, block.start);
-            [frame.emitter.address(&factors.left), frame.value(stride) * size]
+            Strip { start: frame.emitter.address(&factors.left), stride: frame.value(stride) * dtype.size() }
         });
         let source = in_place.or(packed).expect("the factor is packed unless it is read in place");
         if let Some((balancer, packed)) = self.balancer.as_ref().zip(packed) {
-            balancer.balance(frame, block, self.plan.tile_rows(), [source, packed]);
+            balancer.balance(frame, block, self.plan.tile().rows, [source, packed]);
         }
         packed.unwrap_or(source)
     }
@@ -290,85 +180,36 @@ impl<'b> Product<'b> {
         &self,
         frame: &mut Frame<'_, 'b>,
         block: &Span<'b>,
-        left: [Val<'b>; 2],
+        left: Strip<'b>,
         panel: Val<'b>,
+        columns: &Span<'b>,
         micro: Micro,
-        ragged: bool,
     ) {
-        let (b, plan, tile) = (frame.b, &self.plan, self.plan.tile());
-        let (steps, chunk, chunked) = (frame.value(&plan.steps()), plan.chunk(frame), plan.is_chunked(frame));
-        // Panels that are packed at run time are all as wide as a whole one.
-        let micro = if self.pack_right.is_some() { plan.micros[0] } else { micro };
+        let (b, tile) = (frame.b, self.plan.tile());
+        let (steps, chunk) = (frame.value(&self.plan.steps()), self.plan.chunk(frame));
         let right =
-            self.right.start.offset(frame.value(&self.right_offset) + panel * steps * plan.micros[0].step_bytes());
-        let columns = self.columns(frame, panel, Some(ragged));
-        let rows = block.end - block.start;
-        let fetched = (b.index(micro.step_bytes()) / (rows.div_ceil(tile.rows) * micro.fetches())).min(LINE);
-
-        b.for_range(0, if chunked { steps.max(1) } else { b.index(1) }, chunk, |first_step| {
-            let depth = if chunked { (steps - first_step).min(chunk) } else { steps };
+            self.right.start.offset(frame.value(&self.right_offset) + panel * steps * self.plan.micros[0].step_bytes());
+        b.for_range(0, chunk.map_or(b.index(1), |_| steps.max(1)), chunk.unwrap_or(1), |first_step| {
+            let depth = chunk.map_or(steps, |chunk| (steps - first_step).min(chunk));
+            let is_last = chunk.map_or(b.int(Scalar::Bool, 1), |chunk| (first_step + chunk).ge(steps));
             let right = right.offset(first_step * micro.step_bytes());
-            // Each tile fetches its share of what follows this chunk in memory.
-            b.fold(0, rows, tile.rows, &[right.offset(depth * micro.step_bytes())], |first_row, ahead| {
-                let sums = self.sums.element(if chunked { first_row * tile.columns() } else { b.index(0) });
-                let operands = Operands {
-                    left: left[0].offset(first_row * left[1]).element(tile.scalar(), first_step),
-                    left_stride: left[1],
-                    right,
-                    depth,
-                    sums,
-                    sums_stride: b.index(tile.columns() * tile.scalar().size()),
-                    resume: first_step.ne(0),
-                    ahead: ahead[0],
-                    ahead_stride: fetched,
-                };
-                let span =
-                    Span::new(&plan.row, block.start + first_row, (block.start + first_row + tile.rows).min(block.end));
-                let declined = self.balancer.map(|balancer| balancer.declined.element(first_row).load(Scalar::Bool));
+            micro.for_each_tile(block.end - block.start, right, depth, |first_row, rows, panel| {
+                let left = Strip { start: left.row(first_row).element(tile.scalar(), first_step), ..left };
+                let sums = Strip { start: self.sums.start, stride: b.index(tile.columns() * tile.scalar().size()) };
+                let sums = if chunk.is_some() { sums.skip(first_row) } else { sums };
+                let operands = Operands { left, panel, sums, resume: first_step.ne(0) };
+                let declined = self.balancer.map_or(b.int(Scalar::Bool, 0), |balancer| balancer.declined(first_row));
                 let ordinary = Micro { tile: Tile { method: Method::Plain(DType::F32), ..micro.tile }, ..micro };
-                b.when(declined.unwrap_or(b.int(Scalar::Bool, 0)), || ordinary.call(frame, operands));
-                b.when(!declined.unwrap_or(b.int(Scalar::Bool, 0)), || {
-                    self.multiply(frame, micro, span.end - span.start, operands)
-                });
-                b.when((first_step + depth).ge(steps) | b.int(Scalar::Bool, (!chunked).into()), || {
-                    frame.slide(Buffer { start: sums, ..self.sums }, span.start * tile.columns() + columns.start);
+                b.when(declined, || ordinary.call(frame, operands));
+                b.when(!declined, || micro.call_for_rows(frame, rows, self.static_rows, operands));
+                b.when(is_last, || {
+                    let start = block.start + first_row;
+                    frame.slide(Buffer { start: sums.start, ..self.sums }, start * tile.columns() + columns.start);
                     self.balancer.iter().for_each(|balancer| balancer.select_tile(frame, block.start, first_row));
-                    self.finish(frame, span, &columns, micro.tile);
+                    let spans = [Span::new(&block.var, start, start + rows), columns.clone()];
+                    frame.emit_across(&self.epilogue, &spans, tile.lanes, micro.tile.vectors);
                 });
-                vec![ahead[0].offset(depth * fetched * micro.fetches())]
             });
         });
-    }
-
-    /// Calls the micro-kernel for this many rows.
-    fn multiply(&self, frame: &mut Frame<'_, 'b>, micro: Micro, rows: Val<'b>, operands: Operands<'b>) {
-        let most = micro.tile.rows;
-        let heights = match self.plan.row.extent.as_usize() {
-            Some(all) if self.plan.aligned => [most, all % most].into_iter().filter(|&height| height > 0).collect_vec(),
-            _ => (1..=most).rev().collect(),
-        };
-        for height in heights {
-            frame.b.when(rows.eq(height), || micro.with_rows(height).call(frame, operands));
-        }
-    }
-
-    fn finish(&self, frame: &Frame<'_, 'b>, rows: Span<'b>, columns: &Span<'b>, tile: Tile) {
-        let column = self.plan.column.clone();
-        let lanes = frame.target().lanes().min(tile.lanes);
-        let nest = Nest { lanes, vector: Some(column.clone()), jam: Some((column, tile.vectors.min(4))) };
-        frame.emitter.emit(&self.epilogue, &nest, &[rows, columns.clone()]);
-    }
-
-    /// The columns of a panel, of which the caller may know whether it is a short last one.
-    fn columns(&self, frame: &Frame<'_, 'b>, panel: Val<'b>, ragged: Option<bool>) -> Span<'b> {
-        let (all, width) = (frame.emitter.span(&self.plan.column), self.plan.tile().columns());
-        let start = panel * width;
-        match (self.plan.column.extent.as_usize(), ragged) {
-            (Some(count), Some(true)) => Span { start, multiple: count % width, ..all },
-            (Some(count), _) if ragged.is_some() || count % width == 0 => {
-                Span { start, end: start + width, multiple: width, ..all }
-            }
-            _ => Span::new(&all.var, start, (start + width).min(all.end)),
-        }
     }
 }

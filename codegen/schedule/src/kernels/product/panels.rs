@@ -10,7 +10,7 @@ use kiln_tensor::DType;
 use super::balance::Balance;
 use super::micro::{Micro, interleaved};
 use crate::kernels::Kernels;
-use crate::kernels::weights::Strided;
+use crate::kernels::weights::{Source, Strided};
 
 /// A constant of `[batch, depth, columns]`, each of which may stand for several axes.
 #[derive(Clone)]
@@ -31,6 +31,11 @@ impl Matrices {
             columns: offsets(batch + depth, columns),
             view,
         }
+    }
+
+    /// Identifies data that is made from these matrices in some way.
+    pub fn source(&self, recipe: impl std::fmt::Debug) -> Source {
+        self.view.source(&format!("{:?}", (self.batch.len(), self.depth.len(), recipe)))
     }
 
     /// Whether [`Matrices::floats`] can read it.
@@ -64,12 +69,11 @@ impl Matrices {
 
     /// Adds the panels to the module: those of `full`, then one of `last` if any columns remain.
     pub fn store(self, kernels: &mut Kernels, [full, last]: [Micro; 2], balance: Option<Arc<Balance>>) -> Arc<str> {
-        let recipe = format!("{:?}", (full.with_rows(1), self.batch.len(), self.depth.len()));
         let steps = self.depth.len().div_ceil(full.tile.method.group());
         let micro = move |columns: &[i64]| if columns.len() == full.tile.columns() { full } else { last };
         let panels = self.columns.chunks(full.tile.columns());
         let size = self.batch.len() * steps * panels.map(|columns| micro(columns).step_bytes()).sum::<usize>();
-        let source = self.view.source(&recipe);
+        let source = self.source(full.with_rows(1));
         let fill = move |mut out: &mut [u8]| {
             let mut floats = Vec::new();
             for (&item, (panel, columns)) in
