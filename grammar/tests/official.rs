@@ -53,6 +53,7 @@ fn text_survives_the_binary_format() {
 fn a_file_from_a_windows_editor_reads_as_a_clean_one() {
     let windows = format!("\u{FEFF}{}", EVERY_FORM.replace('\n', "\r\n").replace("    ", "\t"));
     assert_eq!(reprinted(&windows), reprinted(EVERY_FORM));
+    assert_eq!(reprinted(&EVERY_FORM.replace(" = ", "\u{A0}=\u{A0}")), reprinted(EVERY_FORM));
 }
 
 #[test]

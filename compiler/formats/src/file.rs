@@ -52,6 +52,8 @@ fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Resul
     if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return fill(&File::create(path)?);
     }
+    // A link stays, and its target is replaced.
+    let path = if path.is_symlink() { &path.canonicalize()? } else { path };
     let temporary = tempfile::Builder::new().make_in(folder_of(path), |path| File::create_new(path))?;
     fill(temporary.as_file())?;
     temporary.persist(path)?;

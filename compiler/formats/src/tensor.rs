@@ -4,7 +4,7 @@ use std::mem::take;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use kiln_tensor::{DType, Dim, Tensor, TensorError};
+use kiln_tensor::{DType, Dim, Tensor, TensorError, TensorType};
 
 use crate::Problem;
 use crate::external::Folder;
@@ -37,7 +37,11 @@ pub(crate) fn put_tensor(tensor: &Tensor, mut proto: TensorProto) -> TensorProto
 }
 
 /// The element type and shape of a message.
-pub(crate) fn layout(proto: &TensorProto) -> Result<(DType, Vec<usize>), Problem> {
+pub(crate) fn tensor_type(proto: &TensorProto) -> Result<TensorType, Problem> {
+    layout(proto).map(|(dtype, shape)| TensorType { dtype, shape: shape.into_iter().collect() })
+}
+
+fn layout(proto: &TensorProto) -> Result<(DType, Vec<usize>), Problem> {
     let dtype = DType::from_code(proto.data_type.into()).ok_or(Problem::ElementType(proto.data_type))?;
     Ok((dtype, shape(&proto.dims)?))
 }

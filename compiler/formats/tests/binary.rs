@@ -258,6 +258,16 @@ fn weights_are_not_copied_and_their_file_can_be_saved_over() {
 }
 
 #[test]
+fn writing_through_a_link_keeps_the_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let (target, link) = (folder.path().join("target"), folder.path().join("link"));
+    fs::write(&target, "old").and(symlink(&target, &link)).unwrap();
+    kiln_formats::write_file(&link, ["new"]).unwrap();
+    assert!(link.is_symlink());
+    assert_eq!(fs::read(target).unwrap(), b"new");
+}
+
+#[test]
 fn values_survive_pb_files() {
     let (tensor, item) =
         (Datum::from(Tensor::from_strings(vec![2], &["a", ""]).unwrap()), Type::Unranked(DType::String));

@@ -5,12 +5,12 @@ use std::mem::take;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kiln_graph::{Attribute, Placeholder};
-use kiln_tensor::{Tensor, TensorType};
+use kiln_tensor::Tensor;
 
 use super::Importer;
 use super::types::is_representable;
 use crate::proto::{AttributeProto, AttributeType, SparseTensorProto, TensorProto};
-use crate::tensor::{layout, take_sparse, take_tensor};
+use crate::tensor::{take_sparse, take_tensor, tensor_type};
 use crate::{Problem, omitted};
 
 impl Importer<'_> {
@@ -57,7 +57,7 @@ impl Importer<'_> {
             AttributeType::Int => Attribute::Int(proto.i.unwrap_or_default()),
             AttributeType::String => Attribute::String(proto.s.take().unwrap_or_default()),
             AttributeType::Tensor => match proto.t.take_if(|tensor| omitted::is_omitted(tensor)) {
-                Some(tensor) => placeholder(&tensor)?,
+                Some(tensor) => Attribute::Omitted(Placeholder::Tensor(tensor_type(&tensor)?)),
                 None => Attribute::Tensor(self.dense(proto.t.as_mut().ok_or_else(empty)?)?),
             },
             AttributeType::SparseTensor => {
@@ -93,12 +93,6 @@ impl Importer<'_> {
     fn sparse(&mut self, proto: &mut SparseTensorProto) -> Result<Tensor, Problem> {
         take_sparse(proto, &mut self.folder, &mut self.dense_budget)
     }
-}
-
-/// What stands for a tensor whose data was omitted.
-pub(super) fn placeholder(proto: &TensorProto) -> Result<Attribute, Problem> {
-    let (dtype, shape) = layout(proto)?;
-    Ok(Attribute::Omitted(Placeholder::Tensor(TensorType { dtype, shape: shape.into_iter().collect() })))
 }
 
 /// Makes the `sparse_value` of a `Constant` its `value`, now that it is dense.

@@ -10,15 +10,17 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use kiln_graph::{Attribute, Details, Function, Graph, Model, Node, OnnxOp, Op, Origin, Port, Type, Value, ValueInfo};
-use kiln_tensor::Tensor;
+use kiln_graph::{
+    Attribute, Details, Function, Graph, Model, Node, OnnxOp, Op, Origin, Placeholder, Port, Type, Value, ValueInfo,
+};
+use kiln_tensor::{Tensor, TensorType};
 use rustc_hash::FxHashMap;
 
 use crate::error::line_number;
 use crate::external::Folder;
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, ValueInfoProto};
 use crate::remainder::{OmittedInitializer, ValueRemainder, keep, restore};
-use crate::tensor::{DENSE_LIMIT, take_sparse, take_tensor};
+use crate::tensor::{DENSE_LIMIT, take_sparse, take_tensor, tensor_type};
 use crate::{ImportError, Place, Problem, omitted};
 
 /// The model that a message describes. Its external data, if it may have any, is in `folder`.
@@ -56,10 +58,14 @@ struct Scope {
 
 /// An initializer, and what is left of its message.
 struct Initializer {
-    /// The placeholder attribute, if the data was omitted.
-    data: Result<Tensor, Attribute>,
+    data: Data,
     remainder: TensorProto,
     line: u64,
+}
+
+enum Data {
+    Given(Tensor),
+    Omitted(TensorType),
 }
 
 impl Importer<'_> {
@@ -136,13 +142,13 @@ impl Importer<'_> {
         for mut proto in take(&mut graph.initializer) {
             let line = proto.line;
             let data = match omitted::is_omitted(&proto) {
-                true => attribute::placeholder(&proto).map(Err),
-                false => take_tensor(&mut proto, &mut self.folder).map(Ok),
+                true => tensor_type(&proto).map(Data::Omitted),
+                false => take_tensor(&mut proto, &mut self.folder).map(Data::Given),
             };
             insert(data, proto, line)?;
         }
         for mut proto in take(&mut graph.sparse_initializer) {
-            let data = take_sparse(&mut proto, &mut self.folder, &mut self.dense_budget).map(Ok);
+            let data = take_sparse(&mut proto, &mut self.folder, &mut self.dense_budget).map(Data::Given);
             insert(data, proto.values.unwrap_or_default(), 0)?;
         }
         Ok(initializers)
@@ -152,18 +158,16 @@ impl Importer<'_> {
     fn add_leaf(&mut self, mut info: ValueInfo, data: Option<Initializer>, is_input: bool) -> Result<(), Problem> {
         let node = match data {
             None => Node::new(Op::Input { default: None }, []),
-            Some(Initializer { data: Ok(tensor), remainder, .. }) => {
+            Some(Initializer { data: Data::Given(tensor), remainder, .. }) => {
                 if !is_input || info.ty == Type::Unknown {
                     info.ty = tensor.ty().into();
                 }
                 info.details = keep(ValueRemainder { initializer: remainder, ..restore(&info.details) });
                 Node::new(if is_input { Op::Input { default: Some(tensor) } } else { Op::Constant(tensor) }, [])
             }
-            Some(Initializer { data: Err(value), line, .. }) => {
-                if let Attribute::Omitted(kiln_graph::Placeholder::Tensor(ty)) = &value {
-                    info.ty = ty.clone().into();
-                }
-                let attributes = [("value".into(), value)].into();
+            Some(Initializer { data: Data::Omitted(ty), line, .. }) => {
+                info.ty = ty.clone().into();
+                let attributes = [("value".into(), Attribute::Omitted(Placeholder::Tensor(ty)))].into();
                 let op = OnnxOp { op_type: "Constant".into(), attributes, ..OnnxOp::default() };
                 let origins =
                     vec![Origin { name: info.name.clone(), op_type: "Constant".into(), line: line_number(line) }];
