@@ -152,6 +152,8 @@ pub struct Graph {
     pub details: Details,
     /// In a graph of core operators, the inputs and outputs that begin a sequence or an optional, by name.
     pub bundles: IndexMap<Arc<str>, Bundle>,
+    /// In a graph of core operators, the [`class_table`](crate::ops::ml::class_table) of each output that has one.
+    pub classes: IndexMap<Arc<str>, Vec<String>>,
     /// An edge leads from a producer to each of its users.
     dag: DiGraph<Entry, ()>,
     values: Vec<(NodeId, ValueInfo)>,
@@ -250,7 +252,8 @@ impl Graph {
     /// A graph with this one's name, facts and details, but no nodes or outputs.
     pub fn emptied(&self) -> Graph {
         let (name, facts) = (self.name.clone(), self.facts.clone());
-        Graph { name, facts, details: self.details.clone(), bundles: self.bundles.clone(), ..Graph::default() }
+        let (bundles, classes) = (self.bundles.clone(), self.classes.clone());
+        Graph { name, facts, details: self.details.clone(), bundles, classes, ..Graph::default() }
     }
 }
 

@@ -55,6 +55,9 @@ pub struct Port {
     pub optional: bool,
     /// Whether it is an input that may be left out in favour of the model's own value.
     pub has_default: bool,
+    /// For a classifier's output, the labels that its elements are positions in, or that its columns stand for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<String>,
 }
 
 impl Port {

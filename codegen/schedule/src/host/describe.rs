@@ -35,8 +35,17 @@ fn ports<'p>(graph: &Graph, mut tensors: impl Iterator<Item = (&'p Arc<str>, &'p
         let (name, ty, has_default) = tensors.next()?;
         let bundle = graph.bundles.get(name).copied().unwrap_or_default();
         tensors.by_ref().take(bundle.tensor_count() - 1).for_each(drop);
+        let classes = graph.classes.get(name).cloned().unwrap_or_default();
         let (name, shape) = (name.to_string(), ty.shape.iter().map(Extent::from).collect());
-        Some(Port { name, dtype: ty.dtype, shape, sequence: bundle.sequence, optional: bundle.optional, has_default })
+        Some(Port {
+            name,
+            dtype: ty.dtype,
+            shape,
+            sequence: bundle.sequence,
+            optional: bundle.optional,
+            has_default,
+            classes,
+        })
     };
     std::iter::from_fn(next).collect()
 }

@@ -5,7 +5,7 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kiln_runtime::abi::{FORMAT, MAX_RANK};
-use kiln_runtime::{Descriptor, Status};
+use kiln_runtime::{Descriptor, Port, Status};
 use kiln_tensor::{DType, Dim, Symbol};
 use rustc_hash::FxHashMap;
 
@@ -38,9 +38,27 @@ pub fn header(plan: &Plan, descriptor: &Descriptor) -> String {
         ("@OUTPUTS@", plan.outputs.len().to_string()),
         ("@KERNELS@", descriptor.kernels.len().to_string()),
         ("@NAME@", descriptor.name.clone()),
-        ("@TYPED_RUN@", TypedRun::new(plan).render(&descriptor.name)),
+        ("@TYPED_RUN@", class_tables(descriptor) + &TypedRun::new(plan).render(&descriptor.name)),
     ];
     replacements.iter().fold(include_str!("header.h.in").into(), |text: String, (key, value)| text.replace(key, value))
+}
+
+/// A function that gives the label of a class, for each output that has a table of them.
+fn class_tables(descriptor: &Descriptor) -> String {
+    let mut names = TypedRun::default();
+    let table = |port: &Port| {
+        let (name, count) = (names.identifier("class", &port.name), port.classes.len());
+        format!(
+            "/* The label of a class in {}, or null. There are {count}. */\n\
+             static inline const char *{}_{name}(int64_t index) {{\n    \
+             static const char *const labels[] = {{\n        {}\n    }};\n    \
+             return index >= 0 && index < {count} ? labels[index] : NULL;\n}}\n\n",
+            comment(&format!("{:?}", port.name)),
+            descriptor.name,
+            port.classes.iter().map(|label| string_literal(label)).format(",\n        "),
+        )
+    };
+    descriptor.outputs.iter().filter(|port| !port.classes.is_empty()).map(table).collect()
 }
 
 /// The inline function that takes sizes and typed pointers.
@@ -136,6 +154,13 @@ fn comment(text: &str) -> String {
     let escape =
         |c: char| if c == ' ' || c.is_ascii_graphic() { c.to_string() } else { c.escape_unicode().to_string() };
     text.chars().map(escape).join("").replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")
+}
+
+/// Text as a C string, with no escape or trigraph of its own.
+fn string_literal(text: &str) -> String {
+    let is_plain = |byte: u8| byte == b' ' || byte.is_ascii_graphic() && !b"\"\\?".contains(&byte);
+    let escape = |byte: u8| if is_plain(byte) { char::from(byte).to_string() } else { format!("\\{byte:03o}") };
+    format!("\"{}\"", text.bytes().map(escape).join(""))
 }
 
 fn dtype_name(dtype: DType) -> String {

@@ -32,6 +32,7 @@ pub use sequence::{Packed, Sequence};
 pub use views::{axes, axis, replaced, spliced};
 
 use crate::ops::Operator;
+use crate::ops::ml::class_table;
 use crate::{Graph, Model, Op};
 use walk::{Functions, OnUnknown};
 
@@ -51,6 +52,10 @@ pub fn expand(model: &Model) -> Result<Graph, ExpandError> {
         let origin = walk::origin(&model.graph, model.graph.producer(port.value));
         builder.origins = vec![origin.clone()];
         let value = walk::output(&model.graph, &values, port)?;
+        builder
+            .graph
+            .classes
+            .extend(class_table(&model.graph, port.value).map(|table| (port.info.name.clone(), table)));
         outputs.extend(builder.output_ports(port, value).map_err(|error| error.at(origin))?);
     }
     Ok(builder.finish(outputs))

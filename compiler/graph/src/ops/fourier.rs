@@ -187,12 +187,6 @@ fn optional_size(b: &mut Builder, call: &Call, position: usize, what: &str) -> R
     call.optional(position)?.map(|operand| only_size(b, &operand, what)).transpose()
 }
 
-/// The size that the operand called `what` gives.
-pub(crate) fn only_size(b: &mut Builder, operand: &Array, what: &str) -> Result<Dim> {
-    let size = b.only_element(operand, what)?;
-    b.checked_size(&size, &format!("{what} is negative"))
-}
-
 impl Expand for Dft {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
         let x = call.input(0)?;

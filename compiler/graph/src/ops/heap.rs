@@ -71,7 +71,7 @@ impl<'b> Heap<'_, 'b> {
     }
 }
 
-/// The position of `key` among `count` sorted keys, or else `count`. NaN matches NaN.
+/// The last position of `key` among `count` sorted keys, or else `count`. NaN matches NaN.
 pub(crate) fn position_of<'b>(f: &Frame<'b>, keys: Buffer<'b>, count: usize, key: Val<'b>) -> Val<'b> {
     let Some(last) = count.checked_sub(1) else { return f.size(0) };
     let halvings = count.next_power_of_two().ilog2() as usize;

@@ -80,3 +80,9 @@ pub(crate) fn attribute_or_elements(
         None => b.elements(&call.input(position)?, what),
     }
 }
+
+/// The size that the operand called `what` gives.
+pub(crate) fn only_size(b: &mut Builder, operand: &Array, what: &str) -> Result<Dim> {
+    let size = b.only_element(operand, what)?;
+    b.checked_size(&size, &format!("{what} is negative"))
+}

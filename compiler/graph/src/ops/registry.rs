@@ -147,6 +147,10 @@ macro_rules! for_each_operator {
                 sample::RoiAlign,
                 columns::Col2Im,
                 columns::DeformConv,
+                // Packed codes
+                pack::Pack,
+                pack::Unpack,
+                gguf::DequantizePacked,
                 // Signals
                 fourier::Dft = "DFT",
                 fourier::Stft = "STFT",
@@ -278,6 +282,24 @@ macro_rules! for_each_operator {
                 microsoft::QLinearConcat,
                 microsoft::QLinearAveragePool,
                 microsoft::QLinearGlobalAveragePool,
+            }
+            "ai.onnx.ml" {
+                ml::TreeEnsemble,
+                ml::TreeEnsembleClassifier,
+                ml::TreeEnsembleRegressor,
+                ml::LinearClassifier,
+                ml::LinearRegressor,
+                ml::SvmClassifier = "SVMClassifier",
+                ml::SvmRegressor = "SVMRegressor",
+                ml::Scaler,
+                ml::Normalizer,
+                ml::Binarizer,
+                ml::Imputer,
+                ml::LabelEncoder,
+                ml::OneHotEncoder,
+                ml::ArrayFeatureExtractor,
+                ml::FeatureVectorizer,
+                ml::ZipMap,
             }
         }
     };

@@ -79,6 +79,11 @@ impl<'b> Buffer<'b> {
         self.get_lanes(offset, 1, None)
     }
 
+    /// An element of any integer type, as an index.
+    pub(crate) fn index(self, offset: Val<'b>) -> Val<'b> {
+        self.get(offset).cast(Scalar::I64)
+    }
+
     /// Consecutive elements, and zero where the mask is false.
     pub(crate) fn get_lanes(self, offset: impl Operand<'b>, lanes: usize, mask: Option<Val<'b>>) -> Val<'b> {
         from_storage(self.dtype, self.skip(offset).pointer.load_masked(self.stored().x(lanes), mask))

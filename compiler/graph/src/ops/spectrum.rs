@@ -2,7 +2,6 @@
 
 use std::f64::consts::TAU;
 
-use super::fourier::only_size;
 use super::prelude::*;
 
 operators! {
