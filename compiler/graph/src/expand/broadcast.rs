@@ -62,7 +62,7 @@ impl Builder<'_> {
                 Ok(Dim::ONE)
             } else if self.proves_equal(size, &Dim::ONE) {
                 Ok(Dim::ZERO)
-            } else if self.broadcast_only_if_equal(size, target) || self.proves_at_most(&2.into(), size) {
+            } else if self.broadcast_only_if_equal(size, target) || self.never_one(size) {
                 self.require_equal(size, target, &problem()).map(|_| Dim::ONE)
             } else {
                 self.require(size.clone(), Relation::BroadcastsTo, target.clone(), &problem())?;
@@ -90,7 +90,10 @@ impl Builder<'_> {
     }
 
     fn broadcast_only_if_equal(&self, a: &Dim, b: &Dim) -> bool {
-        let never_one = |size: &Dim| self.proves_at_most(&2.into(), size);
-        self.proves_equal(a, b) || is_capped(a, b) || is_capped(b, a) || never_one(a) && never_one(b)
+        self.proves_equal(a, b) || is_capped(a, b) || is_capped(b, a) || self.never_one(a) && self.never_one(b)
+    }
+
+    fn never_one(&self, size: &Dim) -> bool {
+        size.is_never_one() || self.proves_at_most(&2.into(), size)
     }
 }

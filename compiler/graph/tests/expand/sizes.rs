@@ -66,6 +66,17 @@ fn unrelated_sizes_broadcast_at_run_time() {
 }
 
 #[test]
+fn a_doubled_size_is_never_repeated() {
+    let mut m = Sketch::new();
+    let (x, y) = (m.input("x", F32, "n"), m.input("y", F32, "m"));
+    let doubled = m.concat(&[x, x]);
+    m.node("Add", &[doubled, y]);
+    let graph = m.expanded();
+    assert_eq!(output_type(&graph), "float[2*n]");
+    assert_eq!(facts(&graph), ["m broadcasts to 2*n"]);
+}
+
+#[test]
 fn an_open_slice_keeps_the_size() {
     let mut m = Sketch::new();
     let operands = [m.input("x", F32, "n"), m.ints(&[-1]), m.ints(&[i64::MIN]), m.ints(&[0]), m.ints(&[-1])];

@@ -245,10 +245,20 @@ impl Dim {
         match sizes.as_slice() {
             [] => Dim::ONE,
             [only] => only.clone(),
-            _ => match sizes.iter().find(|size| size.as_i64().is_some() || size.at_least(2)) {
+            _ => match sizes.iter().find(|size| size.is_never_one()) {
                 Some(never_one) => never_one.clone(),
                 None => Atom::Broadcast(sizes.into()).into(),
             },
+        }
+    }
+
+    /// Whether this provably differs from 1, as an even size does.
+    pub fn is_never_one(&self) -> bool {
+        let is_multiple =
+            |factor: i64| self.terms().iter().all(|term| term.coefficient % factor == 0) && self.constant % factor == 0;
+        match self.terms().first() {
+            None => self.constant != 1,
+            Some(term) => term.coefficient > 1 && is_multiple(term.coefficient) || self.at_least(2),
         }
     }
 
