@@ -47,6 +47,15 @@ pub(super) fn is_signed(dim: &Dim) -> bool {
     dim.any(&mut |atom| matches!(atom, Atom::Symbol(symbol) if symbol.signed))
 }
 
+/// Says in words that a fact does not hold.
+fn negation(Fact { left, relation, right, .. }: &Fact) -> String {
+    match relation {
+        Relation::Equal => format!("{left} is not {right}"),
+        Relation::AtMost => format!("{right} is less than {left}"),
+        Relation::BroadcastsTo => format!("{left} is neither 1 nor {right}"),
+    }
+}
+
 impl Builder<'_> {
     /// Whether `lesser <= greater` in every valid run. `false` means "not proved".
     pub fn proves_at_most(&self, lesser: &Dim, greater: &Dim) -> bool {
@@ -67,14 +76,10 @@ impl Builder<'_> {
         if proved {
             return Ok(());
         }
-        let mut fact = Fact { left, relation, right, message: "".into() };
-        let message = match relation {
-            Relation::Equal => format!("{problem}: {} is not {}", fact.left, fact.right),
-            Relation::AtMost => format!("{problem}: {} is less than {}", fact.right, fact.left),
-            Relation::BroadcastsTo => format!("{problem}: {} is neither 1 nor {}", fact.left, fact.right),
-        };
+        let message = self.origins.first().map_or(problem.into(), |origin| format!("{origin}: {problem}"));
+        let fact = Fact { left, relation, right, message: message.into() };
         if let Some(holds) = fact.decide() {
-            return if holds { Ok(()) } else { Err(invalid!("{message}")) };
+            return if holds { Ok(()) } else { Err(invalid!("{problem}: {}", negation(&fact))) };
         }
         match relation {
             Relation::AtMost => self.bounds.learn(&fact.left, &fact.right),
@@ -87,7 +92,6 @@ impl Builder<'_> {
             }
             Relation::BroadcastsTo => {}
         }
-        fact.message = self.origins.first().map_or(message.clone(), |origin| format!("{origin}: {message}")).into();
         self.graph.facts.insert(fact);
         Ok(())
     }
