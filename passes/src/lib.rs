@@ -13,6 +13,7 @@ mod pass;
 mod pipeline;
 mod registry;
 mod simplify;
+mod varying;
 
 pub use cse::cse;
 pub use dce::dce;
@@ -24,3 +25,4 @@ pub use pass::{GraphPass, ModelPass, Pass, PassError};
 pub use pipeline::{Pipeline, Progress, Stage};
 pub use registry::Registry;
 pub use simplify::simplify;
+pub use varying::varying;

@@ -27,6 +27,7 @@ impl Bindings {
     pub fn apply(&self, model: &Model) -> Result<Model> {
         let graph = &model.graph;
         let sizes = self.sizes(&model.into())?;
+        let is_expanded = is_expanded(graph);
         let mut rewriter = Rewriter::new(graph);
         for (id, node) in graph.nodes() {
             let (Op::Input { default }, Some(value)) = (&node.op, graph.results(id).next()) else {
@@ -34,6 +35,9 @@ impl Bindings {
                 continue;
             };
             let (op, ty) = self.bind(&graph[value], default.as_ref(), &sizes)?;
+            if is_expanded && ty != graph[value].ty {
+                return Err(InputError::Expanded(graph[value].name.to_string()).into());
+            }
             let bound = rewriter.new.add(Node { op, ..node.clone() }, [ValueInfo { ty, ..graph[value].clone() }]);
             rewriter.forward(id, bound);
         }
@@ -93,10 +97,13 @@ impl Bindings {
 type Sizes = IndexMap<String, usize>;
 
 /// The model fixed to the shapes of `inputs`, and to the values of those that decide an axis or a rank.
-/// Initializers that `inputs` do not override become constants.
+/// Initializers that `inputs` do not override become constants. A model of core operators stays as it is.
 ///
 /// The result takes what [`inputs_of`] leaves of `inputs`.
 pub fn specialise(model: &Model, inputs: &Values) -> Result<Model> {
+    if is_expanded(&model.graph) {
+        return Ok(model.clone());
+    }
     let mut model = without_defaults(model, inputs);
     let tensors = || inputs.iter().filter_map(|(name, datum)| Some((name, held_tensor(datum)?)));
     let shapes = tensors().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec())).collect();
@@ -118,6 +125,11 @@ pub fn inputs_of(model: &Model, values: &Values) -> Values {
     let graph = &model.graph;
     let given = graph.inputs().filter_map(|input| values.get_key_value(&*graph[input].name));
     given.map(|(name, datum)| (name.clone(), datum.clone())).collect()
+}
+
+/// Whether it has nodes with the shapes of their operands built in.
+fn is_expanded(graph: &Graph) -> bool {
+    graph.nodes().any(|(_, node)| !matches!(node.op, Op::Onnx(_) | Op::Input { .. } | Op::Constant(_)))
 }
 
 fn has_input(graph: &Graph, name: &str) -> bool {

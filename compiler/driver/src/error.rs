@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use kiln_formats::FormatError;
 use kiln_graph::expand::{ExpandError, OpError};
-use kiln_graph::{Origin, Type};
+use kiln_graph::{Origin, Type, VerifyError};
 use kiln_passes::PassError;
 use kiln_runtime::RuntimeError;
 use kiln_tensor::npy::NpyError;
@@ -24,6 +24,8 @@ pub enum Error {
     Format(#[from] FormatError),
     #[error(transparent)]
     Syntax(#[from] kiln_grammar::SyntaxError),
+    #[error(transparent)]
+    Malformed(#[from] VerifyError),
     #[error(transparent)]
     Npy(#[from] NpyError),
     #[error(transparent)]
@@ -117,6 +119,8 @@ pub enum InputError {
     ElementType { input: String, expected: DType, found: DType },
     #[error("input {input:?} must hold {expected} elements, and {value} is not one")]
     Range { input: String, expected: DType, value: i128 },
+    #[error("the shape of input {0:?} cannot change once the model is in core operators")]
+    Expanded(String),
     #[error("no value can be made up for input {input:?}, which is declared as {declared}")]
     NoSample { input: String, declared: Type },
 }

@@ -12,7 +12,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
     let (bytes, folder) = (read_file(path)?, Some(folder_of(path)));
     if is_text(&bytes) {
-        Ok(kiln_grammar::parse(&String::from_utf8_lossy(&bytes), folder)?)
+        parse_in(&String::from_utf8_lossy(&bytes), folder)
     } else {
         Ok(kiln_formats::from_bytes(bytes, folder).map_err(|error| error.in_file(path))?)
     }
@@ -20,7 +20,14 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
 
 /// Reads a model from text that has no external data.
 pub fn parse(text: &str) -> Result<Model> {
-    Ok(kiln_grammar::parse(text, None)?)
+    parse_in(text, None)
+}
+
+/// Text may hold core operators, which every later layer trusts to be well formed.
+fn parse_in(text: &str, folder: Option<&Path>) -> Result<Model> {
+    let model = kiln_grammar::parse(text, folder)?;
+    kiln_graph::verify(&model.graph)?;
+    Ok(model)
 }
 
 /// Writes a model: binary if the name ends in `.onnx`, and otherwise text.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use kiln_graph::{Graph, Model, Node, Op, Origin, Port, Rewriter, Value, ValueInfo};
-use kiln_passes::dce;
+use kiln_passes::{dce, varying};
 use kiln_tensor::Datum;
 
 use crate::data::worst_distance;
@@ -114,11 +114,7 @@ impl Search<'_> {
     /// A model that computes a range of nodes from the interpreter's values of earlier ones, and its inputs.
     fn isolate(&self, nodes: Range<usize>) -> Result<(Model, Values)> {
         let graph = &self.model.graph;
-        let mut varies = Vec::new();
-        for (_, node) in graph.nodes() {
-            let reads_input = node.inputs().any(|value| varies[graph.producer(value).index()]);
-            varies.push(reads_input || matches!(node.op, Op::Input { .. }));
-        }
+        let varies = varying(graph);
         let earlier = live_across(graph, nodes.start).filter(|&value| varies[graph.producer(value).index()]);
         let mut known = interpret(&self.part(nodes.start, earlier, &Values::new()), self.inputs)?;
         // Integers are exact already, and those that make up shapes must stay known at compile time.

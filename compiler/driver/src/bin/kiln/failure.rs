@@ -59,7 +59,7 @@ impl Failure {
 
         let colours = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
         let theme = if colours { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
-        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false);
         let mut rendered = String::new();
         match handler.render_report(&mut rendered, report.as_ref()) {
             Ok(()) => eprintln!("{}", rendered.trim_end()),
@@ -83,7 +83,10 @@ impl Failure {
                 RuntimeError::Load { .. } | RuntimeError::NotALibrary { .. } | RuntimeError::NewerFormat { .. }
             ),
             Some(Error::Pass(error)) => !matches!(error, PassError::Unknown { .. }),
-            Some(error) => matches!(error, Error::Syntax(_) | Error::Input(_) | Error::Omitted(_) | Error::Schedule(_)),
+            Some(error) => matches!(
+                error,
+                Error::Syntax(_) | Error::Malformed(_) | Error::Input(_) | Error::Omitted(_) | Error::Schedule(_)
+            ),
             None => !matches!(self, Failure::Tool { .. } | Failure::Stdout(_)),
         };
         if is_about_source { format!("{}: {self}", source.display()) } else { self.to_string() }

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::{Itertools, chain};
 use kiln::Signature;
-use kiln::graph::expand::{expand, infer, unsupported};
+use kiln::graph::expand::{ExpandError, expand};
 use kiln::graph::formula::{Kind, MapOp, ReduceOp};
 use kiln::graph::{Attribute, Expr, Graph, Model, Node, Op, Type};
-use kiln::passes::dce;
+use kiln::passes::{dce, varying};
 use kiln::runtime::{Descriptor, Library};
 use kiln::tensor::{Dim, Tensor};
 
@@ -78,56 +78,57 @@ fn model_rows(model: &Model) -> Vec<Row> {
     let opset =
         |(domain, version): (&String, _)| format!("{} {version}", if domain.is_empty() { "ai.onnx" } else { domain });
     let versions = chain!([format!("IR {}", model.ir_version)], model.opsets.iter().map(opset)).join(", ");
-    let mut rows = vec![row("model", model.graph.name.escape_debug()), row("versions", versions)];
-
-    let missing = unsupported(model);
+    let heading = [row("model", model.graph.name.escape_debug()), row("versions", versions)];
+    let nodes = model.graphs().flat_map(Graph::nodes).map(|(_, node)| node).collect_vec();
     let core = expand(model).map(|graph| dce(&graph));
-    let typed = core.as_ref().ok().cloned().or_else(|| infer(model).ok()).unwrap_or_else(|| model.graph.clone());
-    let mut signature = Signature::from(model);
-    if typed.outputs.len() == signature.outputs.len() {
-        let declared_tensors = signature.outputs.iter_mut().zip(&typed.outputs);
-        for ((_, declared), port) in
-            declared_tensors.filter(|((_, ty), _)| !matches!(ty, Type::Sequence(_) | Type::Optional(_)))
-        {
-            *declared = typed[port.value].ty.as_tensor().map_or_else(|| declared.clone(), |ty| ty.clone().into());
-        }
-    }
-    rows.extend(signature_rows(&signature));
-
-    let nodes = || model.graphs().flat_map(Graph::nodes).map(|(_, node)| node);
-    let weights = nodes().flat_map(tensors).collect_vec();
-    let total = |size: fn(&Tensor) -> usize| weights.iter().map(|&tensor| size(tensor)).sum::<usize>() as f64;
-    let bytes = amount(total(|tensor| tensor.bytes().len()), "B");
-    rows.push(row("parameters", format!("{} in {bytes}", amount(total(Tensor::len), ""))));
-    match core {
-        Ok(core) => rows.extend([
-            row("arithmetic", quantity(&product_flops(&core), "FLOP") + " in products and convolutions"),
-            row("largest value", quantity(&largest_value(&core), "B")),
-        ]),
-        Err(error) if missing.is_empty() => rows.push(row("does not compile", error)),
-        Err(_) => {}
-    }
-
-    let operators = nodes().filter(|node| !matches!(node.op, Op::Input { .. } | Op::Constant(_) | Op::Capture(_)));
-    let counts = operators.map(|node| node.op.name()).counts();
-    let counts = counts.into_iter().sorted_by_key(|&(name, count)| (Reverse(count), name));
-    let lines = counts.map(|(name, count)| format!("{count} {}", name.escape_debug())).chunks(6);
-    let labels = chain!(["operators"], std::iter::repeat(""));
-    rows.extend(labels.zip(&lines).map(|(label, mut line)| row(label, line.join(", "))));
-    rows.extend(missing.iter().map(|operator| row("unsupported", operator)));
-    rows
+    let work = match &core {
+        Ok(core) => vec![
+            row("arithmetic", quantity(&product_flops(core), "FLOP") + " in products and convolutions"),
+            row("largest value", quantity(&largest_value(core), "B")),
+        ],
+        Err(ExpandError::Unsupported(missing)) => missing.iter().map(|operator| row("unsupported", operator)).collect(),
+        Err(error) => vec![row("does not compile", error)],
+    };
+    let signature = signature(model, core.as_ref().ok());
+    chain!(heading, signature_rows(&signature), operator_rows(&nodes), [parameters_row(&nodes)], work).collect()
 }
 
-fn tensors(node: &Node) -> Vec<&Tensor> {
-    match &node.op {
-        Op::Constant(tensor) | Op::Input { default: Some(tensor) } => vec![tensor],
-        Op::Onnx(op) => op
-            .attributes
-            .values()
-            .filter_map(|value| if let Attribute::Tensor(it) = value { Some(it) } else { None })
-            .collect(),
-        _ => Vec::new(),
+/// The declared signature, but with the exact types of the `core` graph's outputs if those are all plain tensors.
+fn signature(model: &Model, core: Option<&Graph>) -> Signature {
+    let mut signature = Signature::from(model);
+    if let Some(core) = core.filter(|core| core.bundles.is_empty()) {
+        for ((_, ty), port) in signature.outputs.iter_mut().zip(&core.outputs) {
+            *ty = core[port.value].ty.clone();
+        }
     }
+    signature
+}
+
+fn operator_rows(nodes: &[&Node]) -> Vec<Row> {
+    const PER_ROW: usize = 6;
+    let operators = nodes.iter().filter(|node| !matches!(node.op, Op::Input { .. } | Op::Constant(_) | Op::Capture(_)));
+    let counts = operators.map(|node| node.op.name()).counts();
+    let counts = counts.into_iter().sorted_by_key(|&(name, count)| (Reverse(count), name));
+    let items = counts.map(|(name, count)| format!("{count} {}", name.escape_debug())).collect_vec();
+    let labels = chain!(["operators"], std::iter::repeat(""));
+    labels.zip(items.chunks(PER_ROW)).map(|(label, items)| row(label, items.join(", "))).collect()
+}
+
+fn parameters_row(nodes: &[&Node]) -> Row {
+    let mut tensors: Vec<&Tensor> = Vec::new();
+    for node in nodes {
+        match &node.op {
+            Op::Constant(tensor) | Op::Input { default: Some(tensor) } => tensors.push(tensor),
+            Op::Onnx(op) => tensors.extend(op.attributes.values().filter_map(|value| match value {
+                Attribute::Tensor(tensor) => Some(tensor),
+                _ => None,
+            })),
+            _ => {}
+        }
+    }
+    let count: usize = tensors.iter().map(|tensor| tensor.len()).sum();
+    let bytes: usize = tensors.iter().map(|tensor| tensor.bytes().len()).sum();
+    row("parameters", format!("{} in {}", amount(count as f64, ""), amount(bytes as f64, "B")))
 }
 
 fn quantity(size: &Dim, unit: &str) -> String {
@@ -151,11 +152,7 @@ fn product_flops(graph: &Graph) -> Dim {
 
 /// The bytes of the largest result that depends on the inputs.
 fn largest_value(graph: &Graph) -> Dim {
-    let mut varies = Vec::new();
-    for (_, node) in graph.nodes() {
-        let reads_input = node.inputs().any(|value| varies[graph.producer(value).index()]);
-        varies.push(reads_input || matches!(node.op, Op::Input { .. }));
-    }
+    let varies = varying(graph);
     let results = graph.nodes().filter(|(id, _)| varies[id.index()]).flat_map(|(id, _)| graph.results(id));
     results.filter_map(|value| Some(graph[value].ty.as_tensor()?.bytes())).max_by_key(Dim::estimate).unwrap_or_default()
 }
