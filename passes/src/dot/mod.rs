@@ -32,7 +32,7 @@ impl Dot {
     /// The DOT text of a graph.
     pub fn draw(&self, graph: &Graph) -> String {
         let slowest = graph.nodes().map(|(id, _)| self.time(graph, id)).fold(0.0, f64::max);
-        let mut canvas = Canvas { options: self, slowest, text: PREAMBLE.into(), edges: Vec::new(), count: 0 };
+        let mut canvas = Canvas { options: self, slowest, text: PREAMBLE.into(), outside: Vec::new(), count: 0 };
         let sources = canvas.graph(graph, &[], self.only.as_ref());
         for port in graph.outputs.iter().filter(|port| shows(self.only.as_ref(), graph.producer(port.value))) {
             let declared = Some(&graph[port.value].ty).filter(|ty| ty.as_tensor().is_some()).unwrap_or(&port.info.ty);
@@ -40,7 +40,7 @@ impl Dot {
                 canvas.record(&Record::boundary("Output", &port.info.name, declared), Family::Boundary.colour());
             canvas.connect(&sources[port.value.index()], output, "");
         }
-        canvas.text + &canvas.edges.into_iter().unique().join("") + "}\n"
+        canvas.text + &canvas.outside.into_iter().unique().join("") + "}\n"
     }
 
     fn time(&self, graph: &Graph, id: NodeId) -> f64 {
@@ -48,20 +48,26 @@ impl Dot {
     }
 }
 
-/// The nodes within `depth` edges of those that `name` stands for: as a node, a result or a source node.
+/// The nodes at most `depth` edges before or after those that `name` stands for: as a node, a result or a source node.
 pub fn neighbourhood(graph: &Graph, name: &str, depth: usize) -> FxHashSet<NodeId> {
     let is_named = |&id: &NodeId| {
         let (node, results) = (&graph[id], graph.results(id).map(|value| &graph[value].name));
         results.chain([&node.name]).chain(node.origins.iter().map(|origin| &origin.name)).any(|own| **own == *name)
     };
-    let mut frontier = graph.nodes().map(|(id, _)| id).filter(is_named).collect_vec();
-    let mut reached: FxHashSet<NodeId> = frontier.iter().copied().collect();
-    for _ in 0..depth.min(graph.len()) {
-        // A shared constant would make neighbours of nodes that are far apart.
-        let operands = |id: NodeId| graph[id].inputs().filter(|&value| record::weight(graph, value).is_none());
-        let next =
-            frontier.iter().flat_map(|&id| operands(id).map(|value| graph.producer(value)).chain(graph.users(id)));
-        frontier = next.filter(|&id| reached.insert(id)).collect();
+    let centre = graph.nodes().map(|(id, _)| id).filter(is_named).collect_vec();
+    let producers = |id: NodeId| graph[id].inputs().map(|value| graph.producer(value)).collect();
+    let users = |id: NodeId| graph.users(id).collect();
+    &reach(&centre, depth, producers) | &reach(&centre, depth, users)
+}
+
+fn reach(start: &[NodeId], steps: usize, next: impl Fn(NodeId) -> Vec<NodeId>) -> FxHashSet<NodeId> {
+    let mut reached: FxHashSet<NodeId> = start.iter().copied().collect();
+    let mut frontier = start.to_vec();
+    for _ in 0..steps {
+        frontier = frontier.into_iter().flat_map(&next).filter(|&id| reached.insert(id)).collect();
+        if frontier.is_empty() {
+            break;
+        }
     }
     reached
 }
@@ -85,8 +91,8 @@ struct Canvas<'o> {
     options: &'o Dot,
     slowest: f64,
     text: String,
-    /// They come after all nodes, since an edge inside a cluster would pull both of its ends into it.
-    edges: Vec<String>,
+    /// Edges and ellipses. They come last, since a cluster would pull in every node that they mention.
+    outside: Vec<String>,
     count: usize,
 }
 
@@ -176,7 +182,7 @@ impl Canvas<'_> {
     /// Stands for nodes that are not drawn.
     fn ellipsis(&mut self) -> usize {
         let number = self.next_number();
-        self.text += &format!("{number} [shape=plain style=\"\" label=\"...\"];\n");
+        self.outside.push(format!("{number} [shape=plain style=\"\" fontsize=16 label=\"…\"];\n"));
         number
     }
 
@@ -186,7 +192,7 @@ impl Canvas<'_> {
             Source::Hidden => self.ellipsis(),
             Source::Weight(_) => return,
         };
-        self.edges.push(format!("{producer} -> {user}{style};\n"));
+        self.outside.push(format!("{producer} -> {user}{style};\n"));
     }
 
     fn next_number(&mut self) -> usize {

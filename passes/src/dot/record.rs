@@ -33,9 +33,13 @@ impl Family {
         };
         match Operator::family(&op.domain, &op.op_type) {
             Some("matmul" | "conv" | "conv_transpose" | "einsum" | "attention" | "recurrent") => Family::Product,
-            Some("reduce" | "pool" | "softmax" | "norm" | "channel_norm" | "loss") => Family::Reduction,
-            Some("elementwise" | "activation" | "cast") => Family::Map,
-            Some("shape" | "slice" | "gather" | "scatter" | "pad" | "rearrange" | "resize") => Family::Movement,
+            Some("reduce" | "pool" | "softmax" | "norm" | "channel_norm" | "loss" | "cumulative" | "roi_pool") => {
+                Family::Reduction
+            }
+            Some("elementwise" | "activation" | "cast" | "dropout") => Family::Map,
+            Some("shape" | "slice" | "gather" | "scatter" | "pad" | "rearrange" | "resize" | "sample" | "columns") => {
+                Family::Movement
+            }
             Some(_) => Family::Other,
             None => Family::Unknown,
         }
@@ -111,7 +115,7 @@ impl Recorder<'_> {
             title = [&op.domain, &op.op_type].into_iter().filter(|part| !part.is_empty()).join(".");
             attributes.extend(op.attributes.iter().filter_map(|(name, value)| Some((&**name, attribute(value)?))));
         }
-        let attributes = attributes.iter().chain(implied).unique_by(|(name, _)| name);
+        let attributes = attributes.iter().chain(implied).unique_by(|(name, _)| name).sorted();
         let operands = node.operands.iter().enumerate().filter_map(|(slot, operand)| Some((slot, (*operand)?)));
         let results = graph.results(id).enumerate().filter(|&(slot, value)| slot == 0 || !graph[value].name.is_empty());
         self.records.push(Record {
@@ -160,10 +164,14 @@ impl Visitor for Recorder<'_> {
             let reads = stage.arrays().iter().map(|array| array.id()).sorted().collect_vec();
             let input = |&slot: &usize| Some(format!("in{slot}: {}", (self.describe)(*operands.get(slot)?)));
             let result = if is_last { "out0".into() } else { slot_name(operands.len() + position) };
-            let (title, family) = classify(stage);
+            let (kind, family) = classify(stage);
+            let title = match (&graph[node].origins[..], kernel.stages()) {
+                ([origin], [_]) => format!("{kind} ({})", origin.op_type),
+                _ => kind.into(),
+            };
             self.records.push(Record {
                 family,
-                title: title.into(),
+                title,
                 name: if is_last { name(graph, node) } else { String::new() },
                 inputs: reads.iter().filter_map(input).collect(),
                 attributes: wrapped(&sketch(stage.body(), &slot_name)),
