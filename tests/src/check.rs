@@ -25,8 +25,7 @@ impl Check {
     /// For this machine's CPU and one thread. Text without a header gets one for opset 21.
     #[track_caller]
     pub fn new(text: &str) -> Check {
-        let header =
-            if text.trim_start().starts_with('<') { "" } else { r#"<ir_version: 10, opset_import: ["" : 21]> "# };
+        let header = if text.trim_start().starts_with('<') { "" } else { crate::models::HEADER };
         let model = parse_with_weights(&format!("{header}{text}")).expect("the text is a model");
         Check { model, options: Options::default(), sizes: Bindings::default(), threads: 1, tolerance: TOLERANCE }
     }
