@@ -68,6 +68,29 @@ fn of_branches_that_differ_in_rank_the_one_that_fits_later_nodes_stays() {
 }
 
 #[test]
+fn single_elements_may_differ_in_rank_until_a_node_could_tell() {
+    let context = |last: &str| {
+        context(&format!(
+            "g (bool c, float s, float[1] v, float[2] x) => (y) {{
+                m = If(c) <then_branch = a () => (p) {{ p = Identity(s) }}, else_branch = b () => (q) {{ q = Neg(v) }}>
+                square = Mul(m, m)
+                y = {last}
+            }}"
+        ))
+    };
+    let inputs = |holds| [boolean(holds), floats(&[], &[2.0]), vector(&[3.0]), vector(&[1.0, 10.0])];
+    let mut broadcasts = context("Mul(square, x)");
+    assert_eq!(broadcasts.run(&inputs(true)).unwrap(), [vector(&[4.0, 40.0])]);
+    assert_eq!(broadcasts.run(&inputs(false)).unwrap(), [vector(&[9.0, 90.0])]);
+    for (last, expected) in
+        [("Neg(square)", floats(&[], &[-4.0])), ("Shape(square)", Tensor::vector::<i64>(&[]).into())]
+    {
+        assert_eq!(context(last).run(&inputs(true)).unwrap(), [expected]);
+        assert_eq!(failure(&mut context(last), &inputs(false)).0, Status::Requirement);
+    }
+}
+
+#[test]
 fn carried_values_may_change_places() {
     let mut context = context(
         "g (int64 n, float a, float b) => (float c, float d, float[?] all) {

@@ -1,41 +1,13 @@
-//! Branches, and the search for one where only one can be kept.
+//! Branches.
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, izip};
 use kiln_tensor::{DType, Dim, Shape, Symbol, TensorType};
 
 use super::container::Form;
+use super::ranks::{Choice, are_single};
 use super::{Builder, OpError, Result, ensure};
-use crate::{Array, Expr, Graph, If, Node, Op, Value, ValueInfo};
-
-/// How often one graph is expanded in search of branches that let it check.
-const MAX_ATTEMPTS: usize = 64;
-
-/// Which branch to keep at each `If` so far whose branches differ in rank: `true` for the first.
-#[derive(Default)]
-pub(super) struct Choices {
-    made: Vec<bool>,
-    used: usize,
-}
-
-impl Choices {
-    fn next(&mut self) -> bool {
-        if self.used == self.made.len() {
-            self.made.push(true);
-        }
-        self.used += 1;
-        self.made[self.used - 1]
-    }
-
-    /// Changes the latest choice that has an alternative left, if there is one.
-    fn revise(&mut self) -> bool {
-        let Some(latest) = self.made[..self.used].iter().rposition(|&first| first) else { return false };
-        self.made.truncate(latest);
-        self.made.push(false);
-        self.used = 0;
-        true
-    }
-}
+use crate::{Array, Expr, Formula, Graph, If, Node, Op, Port, Value, ValueInfo};
 
 /// One branch, cut out.
 struct Arm {
@@ -44,10 +16,29 @@ struct Arm {
     types: Vec<TensorType>,
 }
 
+impl Arm {
+    /// Reshapes each output of one element whose rank is below the other branch's. Gives their positions and old ranks.
+    fn raise_ranks(&mut self, other: &Arm) -> Vec<(usize, usize)> {
+        let mut raised = Vec::new();
+        for (position, (own, higher)) in self.types.iter_mut().zip(&other.types).enumerate() {
+            if own.shape.len() < higher.shape.len() {
+                let array = Array::new(self.graph.outputs[position].value.index(), own.clone());
+                let view = Formula::new(&higher.shape, |_| array.at(&vec![Dim::ZERO; array.rank()]));
+                let info = ValueInfo::new("", view.ty());
+                *own = view.ty();
+                self.graph.outputs[position] =
+                    Port { value: self.graph.add(Node::compute(view), [info.clone()])[0], info };
+                raised.push((position, array.rank()));
+            }
+        }
+        raised
+    }
+}
+
 impl Builder<'_> {
     /// The values that `arm(true)` gives where `condition` holds, and that `arm(false)` gives elsewhere.
     ///
-    /// Ranks are static. So if a branch fails its shape checks, or the two differ in rank, only one is kept, and a run
+    /// Ranks are static. So if a branch fails its shape checks, or the two differ in rank where it matters, only one is kept, and a run
     /// that needs the other fails.
     pub fn branch(
         &mut self,
@@ -67,11 +58,13 @@ impl Builder<'_> {
             (Ok(_), Err(error)) => (true, format!("the else branch cannot run, because of {error}")),
             (Err(error), Ok(_)) => (false, format!("the then branch cannot run, because of {error}")),
             (Ok(then), Ok(otherwise)) => {
-                let is_alike = |(a, b): (&TensorType, &TensorType)| a.shape.len() == b.shape.len();
-                if then.types.iter().zip(&otherwise.types).all(is_alike) {
-                    return self.add_if(&operand, [then, otherwise], captures);
+                let pairs = then.types.iter().zip(&otherwise.types);
+                let unlike = pairs.filter(|(a, b)| a.shape.len() != b.shape.len()).collect_vec();
+                let first = if unlike.iter().all(|(a, b)| are_single(a, b)) { Choice::Both } else { Choice::Then };
+                match if unlike.is_empty() { Choice::Both } else { self.choices.next(first) } {
+                    Choice::Both => return self.add_if(&operand, [then, otherwise], captures),
+                    choice => (choice == Choice::Then, "its branches differ in rank, so only one was compiled".into()),
                 }
-                (self.choices.next(), "its branches differ in rank, so only one was compiled".into())
             }
         };
         let actual = self.size(condition)?;
@@ -82,25 +75,6 @@ impl Builder<'_> {
     /// Whether a condition holds, if that is the same in every run.
     pub fn truth(&mut self, condition: &Expr) -> Option<bool> {
         self.known(condition)?.as_i64().map(|holds| holds != 0)
-    }
-
-    /// Expands something. If that fails its shape checks, tries other choices of the branches to keep.
-    pub(super) fn search<T, E>(
-        &mut self,
-        attempt: impl Fn(&mut Self) -> Result<T, E>,
-        is_misfit: fn(&E) -> bool,
-    ) -> Result<T, E> {
-        let (outer, mark) = (std::mem::take(&mut self.choices), self.mark());
-        let mut result = attempt(self);
-        for _ in 1..MAX_ATTEMPTS {
-            if !(result.as_ref().is_err_and(is_misfit) && self.choices.revise()) {
-                break;
-            }
-            self.undo(&mark);
-            result = attempt(self);
-        }
-        self.choices = outer;
-        result
     }
 
     fn arm(
@@ -118,10 +92,12 @@ impl Builder<'_> {
     }
 
     fn add_if(&mut self, condition: &Array, arms: [Arm; 2], captures: IndexSet<Value>) -> Result<Vec<Value>> {
-        let [then, otherwise] = arms;
+        let [mut then, mut otherwise] = arms;
         let counts = (then.forms.len(), otherwise.forms.len());
         ensure!(counts.0 == counts.1, "the branches have {} and {} outputs", counts.0, counts.1);
         let forms: Vec<Form> = then.forms.iter().zip(&otherwise.forms).map(|(a, b)| a.join(b)).try_collect()?;
+
+        let lower_ranks = [then.raise_ranks(&otherwise), otherwise.raise_ranks(&then)].concat();
 
         // A symbol that one branch binds is unknown to the other, so dims that are equal are known outside.
         let mut sizes: IndexMap<(&Dim, &Dim), Symbol> = IndexMap::new();
@@ -136,6 +112,7 @@ impl Builder<'_> {
         }
         let op = If { sizes: sizes.into_values().collect(), branches: [then.graph, otherwise.graph] };
         let results = self.add_control(Op::If(op.into()), std::slice::from_ref(condition), captures, types);
+        self.lower_ranks.extend(lower_ranks.into_iter().map(|(position, rank)| (results[position].value(), rank)));
         Ok(self.assemble_all(&forms, &results))
     }
 

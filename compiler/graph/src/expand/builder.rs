@@ -6,10 +6,10 @@ use kiln_tensor::{Dim, Shape, Tensor, TensorType};
 use rustc_hash::FxHashMap;
 
 use super::bounds::Bounds;
-use super::branch::Choices;
 use super::constants::Constants;
 use super::container::Container;
 use super::known::Known;
+use super::ranks::{Choices, LowerRanks};
 use super::sizes::Symbols;
 use super::walk::Scope;
 use super::{Result, ensure};
@@ -35,6 +35,7 @@ pub struct Builder<'m> {
     pub(super) symbols: Symbols,
     pub(super) containers: FxHashMap<Value, Container>,
     pub(super) choices: Choices,
+    pub(super) lower_ranks: LowerRanks,
 }
 
 impl<'m> Builder<'m> {
@@ -52,6 +53,7 @@ impl<'m> Builder<'m> {
             symbols: Symbols::of(&model.graph),
             containers: FxHashMap::default(),
             choices: Choices::default(),
+            lower_ranks: LowerRanks::default(),
         }
     }
 

@@ -63,6 +63,7 @@ impl Form {
 impl Builder<'_> {
     /// The tensor that a value is.
     pub fn as_tensor(&self, value: Value) -> Result<Array> {
+        self.require_fixed_rank(value)?;
         let found = &self.graph[value].ty;
         self.graph.array(value).ok_or_else(|| invalid!("a tensor of known rank is needed, not {found}"))
     }

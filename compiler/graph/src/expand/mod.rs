@@ -12,6 +12,7 @@ mod constants;
 mod container;
 mod error;
 mod known;
+mod ranks;
 mod repeat;
 mod sequence;
 mod sizes;

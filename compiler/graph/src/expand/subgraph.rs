@@ -35,6 +35,7 @@ impl Builder<'_> {
                 self.known.forget(value);
                 self.constants.forget(value);
                 self.containers.remove(&value);
+                self.lower_ranks.remove(&value);
             }
         }
         self.graph.truncate(mark.nodes);

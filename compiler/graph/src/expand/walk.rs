@@ -98,7 +98,15 @@ impl Builder<'_> {
 
     /// Expands the main graph, and gives the new value for each of its own.
     pub(super) fn walk_model(&mut self, on_unknown: OnUnknown) -> Result<Vec<Option<Value>>, ExpandError> {
-        self.search(|b| b.walk(&b.scope.model.graph, None, &[], on_unknown), ExpandError::is_misfit)
+        let graph = &self.scope.model.graph;
+        let attempt = |b: &mut Self| {
+            let values = b.walk(graph, None, &[], on_unknown)?;
+            for (old, new) in graph.outputs.iter().filter_map(|port| Some((port.value, values[port.value.index()]?))) {
+                b.require_fixed_rank(new).map_err(|error| error.at(origin(graph, graph.producer(old))))?;
+            }
+            Ok(values)
+        };
+        self.search(attempt, ExpandError::is_misfit)
     }
 
     fn walk_inside(
@@ -162,7 +170,9 @@ impl Builder<'_> {
         let first_new = self.graph.value_count();
         let frozen = self.scope.model.ir_version < OVERRIDABLE_SINCE;
         let results = match &node.op {
-            Op::Onnx(op) => self.expand_operator(op, operands, captures, infos)?,
+            Op::Onnx(op) => {
+                self.for_either_rank(operands, |b, operands| b.expand_operator(op, operands, captures.clone(), infos))?
+            }
             Op::Input { default: Some(tensor) } if frozen => vec![Some(self.constant(tensor.clone()).value())],
             Op::Input { .. } if let Some(input) = infos.first().and_then(|info| self.container_input(info)) => {
                 vec![Some(input)]
