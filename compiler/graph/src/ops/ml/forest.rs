@@ -3,7 +3,7 @@
 use kiln_loops::Scalar;
 
 use crate::ops::prelude::*;
-use crate::ops::routines::{BinaryOp, Buffer, LANES, TensorType, Val, routine};
+use crate::ops::routines::{BinaryOp, Buffer, TensorType, Val, routine};
 
 choices! {
     /// How the votes for one target combine.
@@ -14,6 +14,9 @@ impl Aggregate {
     /// In the order of their codes.
     pub(super) const ALL: [Aggregate; 4] = [Self::Average, Self::Sum, Self::Min, Self::Max];
 }
+
+/// How many trees a sample descends together, to hide the latency of each step's loads.
+const TREES_AT_ONCE: usize = 16;
 
 // The ways in which a feature can relate to a threshold, as bits.
 const LESS: i64 = 1;
@@ -134,8 +137,13 @@ impl Forest {
         let needed = self.branches().map(|branch| branch.feature + 1).max().unwrap_or(1);
         b.require_at_most(needed, &x.shape()[1], "there are too few features")?;
         let (rows, trees) = (&x.shape()[0], self.roots.len());
-        let roots =
-            self.roots.iter().cycle().take(trees.next_multiple_of(LANES)).map(|&root| root as i32).collect_vec();
+        let roots = self
+            .roots
+            .iter()
+            .cycle()
+            .take(trees.next_multiple_of(TREES_AT_ONCE))
+            .map(|&root| root as i32)
+            .collect_vec();
         let [roots, questions, next, starts, targets] =
             [&roots, &tables.questions, &tables.next, &tables.starts, &tables.targets]
                 .map(|table| b.constant(Tensor::vector(table)));
@@ -151,17 +159,20 @@ impl Forest {
         let operands = [x, &roots, &questions, &thresholds, &next, &starts, &targets, &weights];
         let results = [
             TensorType::new(DType::F64, [rows.clone(), self.targets.into()]),
-            TensorType::new(DType::I32, [LANES.into()]),
+            TensorType::new(DType::I32, [TREES_AT_ONCE.into()]),
         ];
         let [totals, _] = routine(b, "forest", operands, results, |f, operands, [totals, leaves]| {
             let [samples, roots, questions, thresholds, next, starts, targets, weights] = operands;
             let (rows, features) = (f.size(rows), f.size(&x.shape()[1]));
             f.each(rows * self.targets, |at| totals.set(at, identity));
-            f.code().for_range(0, trees, LANES, |first| {
+            f.code().for_range(0, trees, TREES_AT_ONCE, |first| {
                 f.each(rows, |row| {
                     let (sample, totals) = (samples.skip(row * features), totals.skip(row * self.targets));
-                    leaves.set(0, descend(roots.get_lanes(first, LANES, None), sample, [questions, thresholds, next]));
-                    f.each((f.size(trees) - first).min(LANES), |lane| {
+                    leaves.set(
+                        0,
+                        descend(roots.get_lanes(first, TREES_AT_ONCE, None), sample, [questions, thresholds, next]),
+                    );
+                    f.each((f.size(trees) - first).min(TREES_AT_ONCE), |lane| {
                         let leaf = leaves.index(lane);
                         f.code().for_range(starts.index(leaf), starts.index(leaf + 1), 1, |vote| {
                             totals.update(targets.index(vote), |total| total.binary(combine, weights.get(vote)));
