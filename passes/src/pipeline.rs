@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kiln_graph::{Model, verify};
 
-use crate::registry::{CSE, DCE, EXPAND, FOLD, FUSE, LAYOUT, SIMPLIFY};
+use crate::registry::{CSE, DCE, EXPAND, FOLD, FUSE, INTEGER, LAYOUT, SIMPLIFY};
 use crate::{Pass, PassError};
 
 /// A place in the standard pipeline where a user's passes can go.
@@ -50,6 +50,7 @@ impl Pipeline {
     pub fn standard() -> Pipeline {
         Pipeline::default()
             .mark(Stage::Onnx)
+            .then(INTEGER)
             .then(EXPAND)
             .then(DCE)
             .mark(Stage::Expanded)

@@ -13,6 +13,12 @@ pub(crate) const INFER: ModelPass = ModelPass {
     rewrite: |model| Ok(Model { graph: expand::infer(model)?, ..model.clone() }),
 };
 
+pub(crate) const INTEGER: ModelPass = ModelPass {
+    name: "integer",
+    description: "Multiplies the codes of dequantised tensors as integers",
+    rewrite: |model| Ok(crate::integer(model)),
+};
+
 pub(crate) const EXPAND: ModelPass = ModelPass {
     name: "expand",
     description: "Turns ONNX operators into core ones",
@@ -53,6 +59,7 @@ impl Default for Registry {
     fn default() -> Registry {
         Registry { passes: IndexMap::new() }
             .with(INFER)
+            .with(INTEGER)
             .with(EXPAND)
             .with(FOLD)
             .with(DCE)
