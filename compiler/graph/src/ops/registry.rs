@@ -258,6 +258,7 @@ macro_rules! for_each_operator {
                 microsoft::SkipLayerNormalization,
                 microsoft::SkipSimplifiedLayerNormalization,
                 microsoft::EmbedLayerNormalization,
+                microsoft::QEmbedLayerNormalization,
                 // Attention
                 microsoft::MsAttention = "Attention",
                 microsoft::QAttention,

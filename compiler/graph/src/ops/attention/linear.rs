@@ -1,13 +1,8 @@
 //! Linear attention: a recurrence on one matrix for each head.
 
-use std::ops::Mul;
-
-use kiln_loops::{Scalar, Type, Val};
-use kiln_tensor::TensorType;
-
 use super::heads::{join_heads, score_scale, sizes, split_heads};
-use crate::Routine;
 use crate::ops::prelude::*;
+use crate::ops::routines::{Buffer, Frame, LANES, TensorType, Val, routine};
 
 operators! {
     /// Adds the outer product of each key and value to a state, from which each query reads.
@@ -25,9 +20,6 @@ choices! {
     /// Whether the state of a [`LinearAttention`] decays, and whether it takes only the difference to what it holds.
     UpdateRule { Linear = "linear", Gated = "gated", Delta = "delta", GatedDelta = "gated_delta" }
 }
-
-/// The columns of a state do not affect each other, so this many advance together.
-const LANES: usize = 16;
 
 /// The operand called `what`, `[batch, token, feature]`, as `float` heads of a given shape. Adjacent heads repeat one of
 /// the operand's `count`, and a single feature of a head stands for all.
@@ -76,83 +68,82 @@ impl Expand for LinearAttention {
             Some(past) => b.require_shape(past, &state_shape, "past_state").and_then(|()| b.cast(past, DType::F32))?,
             None => b.compute(state_shape.clone(), |_| Expr::int(DType::F32, 0))?,
         };
-        let mut operands = vec![queries, keys, values, initial];
+        // What a rule or a call does without is an empty tensor, which the routine never touches.
+        let absent = b.compute([Dim::ZERO], |_| Expr::int(DType::F32, 0))?;
+        let mut decays = absent.clone();
         if let Some(decay) = decay {
             let logarithms = repeated(b, &decay, heads, &shape(heads, rows), "decay")?;
-            operands.push(b.map([&logarithms], |[logarithm]| logarithm.exp())?);
+            decays = b.map([&logarithms], |[logarithm]| logarithm.exp())?;
         }
+        let mut rates = absent;
         if let Some(beta) = beta {
-            let rates = b.broadcast(&beta, &[batch.clone(), tokens.clone(), heads.into()])?;
-            let rate = |i: &[Dim]| rates.at(&[i[0].clone(), i[2].clone(), i[1].clone()]).cast(DType::F32);
-            operands.push(b.compute(shape(heads, &Dim::ONE), rate)?);
+            let beta = b.broadcast(&beta, &[batch.clone(), tokens.clone(), heads.into()])?;
+            let rate = |i: &[Dim]| beta.at(&[i[0].clone(), i[2].clone(), i[1].clone()]).cast(DType::F32);
+            rates = b.compute(shape(heads, &Dim::ONE), rate)?;
         }
 
-        let mut shapes = vec![shape(readers, &columns).to_vec(), state_shape.to_vec()];
-        shapes.extend(call.wants(2).then(|| spliced(&state_shape, 2..2, std::slice::from_ref(&tokens))));
-        let types = shapes.into_iter().map(|shape| TensorType::new(DType::F32, shape)).collect_vec();
-        let dims = vec![&batch * heads, group, tokens, rows.clone(), columns];
-        let routine = recurrence(gated, delta, call.wants(2), dims);
-        let results = b.routine(routine, &operands.iter().collect_vec(), &types)?;
+        let recorded = call.wants(2);
+        let history_shape = spliced(&state_shape, 2..2, &[if recorded { tokens.clone() } else { Dim::ZERO }]);
+        let shapes = [shape(readers, &columns).to_vec(), state_shape.to_vec(), history_shape];
+        let types = shapes.map(|shape| TensorType::new(DType::F32, shape));
+        let sizes = [&batch * heads, group, tokens, rows.clone(), columns];
+        let recurrence = Recurrence { gated, delta, recorded, sizes };
+        let operands = [&queries, &keys, &values, &initial, &decays, &rates];
+        let [reads, state, history] = routine(b, "linear_attention", operands, types, |f, operands, results| {
+            recurrence.write(f, operands, results)
+        })?;
 
         let scale = score_scale((self.scale != 0.0).then_some(self.scale), rows, DType::F32);
-        let read = b.map([&results[0]], |[sum]| (sum * scale).cast(q.dtype()))?;
+        let reads = b.map([&reads], |[sum]| (sum * scale).cast(q.dtype()))?;
         let state_type = past.as_ref().unwrap_or(&q).dtype();
-        let mut outputs = vec![join_heads(b, &read)?, b.cast(&results[1], state_type)?];
-        if let Some(history) = results.get(2) {
-            let by_token = b.transpose(history, &[0, 2, 1, 3, 4])?;
-            outputs.push(b.cast(&by_token, state_type)?);
-        }
-        Ok(outputs.into_iter().collect())
+        let history = b.transpose(&history, &[0, 2, 1, 3, 4])?;
+        Ok([join_heads(b, &reads)?, b.cast(&state, state_type)?, b.cast(&history, state_type)?].into())
     }
 }
 
-/// Reads queries, keys, values, initial states and then the decays and rates that the rule has. Writes what the queries
-/// read, the final states and, if `recorded`, the states after each token.
-fn recurrence(gated: bool, delta: bool, recorded: bool, dims: Vec<Dim>) -> Routine {
-    let operands = 4 + usize::from(gated) + usize::from(delta);
-    Routine::new("linear_attention", operands + 2 + usize::from(recorded), dims, |b, pointers, dims| {
-        let (inputs, outputs) = pointers.split_at(operands);
-        let [queries, keys, values, initial] = std::array::from_fn(|position| inputs[position]);
-        let (decays, rates) = (gated.then(|| inputs[4]), delta.then(|| inputs[operands - 1]));
-        let (reads, states, history) = (outputs[0], outputs[1], outputs.get(2));
-        let [heads, group, tokens, rows, columns] = std::array::from_fn(|position| dims[position]);
-        let vector = Type { scalar: Scalar::F32, lanes: LANES };
-        let scalar = |array, offset| Val::element(array, Scalar::F32, offset).load(Scalar::F32);
+/// The loop over the tokens. The columns of a state do not affect each other, so they advance a vector at a time.
+struct Recurrence {
+    gated: bool,
+    delta: bool,
+    /// Whether the state after each token is kept.
+    recorded: bool,
+    /// The numbers of states, of heads of queries that read each, of tokens, and of a state's rows and columns.
+    sizes: [Dim; 5],
+}
 
-        b.for_range(0, heads, 1, |head| {
-            b.for_range(0, columns, LANES, |column| {
-                let mask = Some(b.lanes_below(LANES, columns - column));
-                let strip = |array, row| Val::element(array, Scalar::F32, Val::mul(row, columns) + column);
-                let load = |array, row| strip(array, row).load_masked(vector, mask);
-                let store = |array, row, value| strip(array, row).store_masked(value, mask);
-                let read = |vectors, which| {
-                    let term = |row| load(states, head * rows + row) * scalar(vectors, Val::mul(which, rows) + row);
-                    b.fold(0, rows, 1, &[b.float(vector, 0.0)], |row, sum| vec![sum[0] + term(row)])[0]
+impl Recurrence {
+    fn write<'b>(&self, f: &Frame<'b>, operands: [Buffer<'b>; 6], [reads, states, history]: [Buffer<'b>; 3]) {
+        let [queries, keys, values, initial, decays, rates] = operands;
+        let [heads, group, tokens, rows, columns] = self.sizes.each_ref().map(|size| f.size(size));
+        f.each(heads, |head| {
+            f.code().for_range(0, columns, LANES, |column| {
+                let mask = Some(f.code().lanes_below(LANES, columns - column));
+                let get = |from: Buffer<'b>, row: Val<'b>| from.get_lanes(row * columns + column, LANES, mask);
+                let set =
+                    |to: Buffer<'b>, row: Val<'b>, strip: Val<'b>| to.set_masked(row * columns + column, strip, mask);
+                let state = states.skip(head * rows * columns);
+                let read = |vector: Buffer<'b>| {
+                    f.fold(rows, state.number(0.0).splat(LANES), |row, sum| sum + get(state, row) * vector.get(row))
                 };
 
-                b.for_range(head * rows, (head + 1) * rows, 1, |row| store(states, row, load(initial, row)));
-                b.for_range(0, tokens, 1, |token| {
+                f.each(rows, |row| set(state, row, get(initial, head * rows + row)));
+                f.each(tokens, |token| {
                     let step = head * tokens + token;
-                    if let Some(decays) = decays {
-                        b.for_range(0, rows, 1, |row| {
-                            let decayed = load(states, head * rows + row) * scalar(decays, step * rows + row);
-                            store(states, head * rows + row, decayed);
-                        });
+                    let (key, value) = (keys.skip(step * rows), get(values, step));
+                    if self.gated {
+                        f.each(rows, |row| set(state, row, get(state, row) * decays.get(step * rows + row)));
                     }
-                    let value = load(values, step);
-                    let update = rates.map_or(value, |rates| (value - read(keys, step)) * scalar(rates, step));
-                    b.for_range(0, rows, 1, |row| {
-                        let updated = load(states, head * rows + row) + update * scalar(keys, step * rows + row);
-                        store(states, head * rows + row, updated);
-                        history.into_iter().for_each(|&history| store(history, step * rows + row, updated));
-                    });
-                    b.for_range(head * group, (head + 1) * group, 1, |reader| {
-                        let query = reader * tokens + token;
-                        store(reads, query, read(queries, query));
+                    let update = if self.delta { (value - read(key)) * rates.get(step) } else { value };
+                    f.each(rows, |row| set(state, row, get(state, row) + update * key.get(row)));
+                    if self.recorded {
+                        f.each(rows, |row| set(history, step * rows + row, get(state, row)));
+                    }
+                    f.each(group, |member| {
+                        let query = (head * group + member) * tokens + token;
+                        set(reads, query, read(queries.skip(query * rows)));
                     });
                 });
             });
         });
-        b.int(Scalar::Bool, 0)
-    })
+    }
 }

@@ -203,6 +203,9 @@ impl Expand for MultiHeadAttention {
         let key = appended(b, call.optional(6)?, new[1].clone())?;
         let value = appended(b, call.optional(7)?, new[2].clone())?;
         let heads = Heads::new(b, &new[0], &key, &value)?;
+        if self.attention.unidirectional {
+            b.require_equal(&new[0].shape()[2], &new[1].shape()[2], "unidirectional needs a new key for each query")?;
+        }
         let start = &key.shape()[2] - &new[1].shape()[2];
         let [result, scores] = self.attention.attend(b, &heads, start, call.optional(4)?, call.optional(5)?)?;
         Ok([result, key, value, b.cast(&scores, new[0].dtype())?].into())

@@ -47,6 +47,15 @@ fn cache(b: &mut Builder, past: Option<Array>, new: &Array, starts: &Array, capa
     })
 }
 
+/// The position of each new token: from `starts` on, unless positions are given. In a first prompt, whose tokens are all
+/// there are, only the first given position counts and the others follow it.
+fn positions(b: &mut Builder, given: Option<Array>, starts: &Array, tokens: &Dim, longest: &Dim) -> Result<Array> {
+    let shape = [starts.shape()[0].clone(), tokens.clone()];
+    let Some(given) = given else { return b.compute(shape, |i| starts.at(&i[..1]) + Expr::index(&i[1])) };
+    let (given, is_first_prompt) = (b.broadcast(&given, &shape)?, Expr::index(longest - tokens).equals(0));
+    b.compute(shape, |i| is_first_prompt.select(given.at(&[Dim::ZERO, Dim::ZERO]) + Expr::index(&i[1]), given.at(i)))
+}
+
 impl GroupQueryAttention {
     /// The new queries, keys and values as heads.
     fn projections(&self, b: &mut Builder, call: &Call) -> Result<[Array; 3]> {
@@ -63,14 +72,20 @@ impl GroupQueryAttention {
         Ok([heads(0)?, heads(1)?, heads(2)?])
     }
 
-    /// Queries and keys at the positions that the call gives, or else at those from `starts` on.
-    fn rotated(&self, b: &mut Builder, call: &Call, [query, key]: [Array; 2], starts: &Array) -> Result<[Array; 2]> {
+    /// Rotates new queries and keys, which are among at most `longest` tokens.
+    fn rotated(
+        &self,
+        b: &mut Builder,
+        call: &Call,
+        [query, key]: [Array; 2],
+        starts: &Array,
+        longest: &Dim,
+    ) -> Result<[Array; 2]> {
         let given = call.optional(9)?;
         if !self.do_rotary {
             return Ok([query, key]);
         }
-        let shape = [query.shape()[0].clone(), query.shape()[2].clone()];
-        let positions = given.map_or_else(|| b.compute(shape, |i| starts.at(&i[..1]) + Expr::index(&i[1])), Ok)?;
+        let positions = positions(b, given, starts, &query.shape()[2], longest)?;
         let tables = [call.input(7)?, call.input(8)?];
         let ([_, pairs], angles) = (sizes(&tables[0], "cos_cache")?, Angles::at_positions(b, &tables, &positions)?);
         let mut rotate = |x| angles.rotate(b, x, &pairs, self.rotary_interleaved);
@@ -97,10 +112,10 @@ impl Expand for GroupQueryAttention {
         let last_keys = b.reshape(&call.input(5)?, [batch])?;
         let lengths = b.map([&last_keys], |[last]| last.cast(DType::I64) + 1)?;
         let starts = b.map([&lengths], |[length]| (length - Expr::index(&tokens)).max(0))?;
-        let [query, new_key] = self.rotated(b, call, [query, new_key], &starts)?;
-
         let longest = b.only_element(&call.input(6)?, "total_sequence_length")?;
         let longest = b.checked_size(&longest, "total_sequence_length is negative")?;
+        let [query, new_key] = self.rotated(b, call, [query, new_key], &starts, &longest)?;
+
         let (past_key, past_value) = (call.optional(3)?, call.optional(4)?);
         let capacity = past_key.as_ref().and_then(|past| past.shape().get(2)).unwrap_or(&longest).maximum(&longest);
         let key = cache(b, past_key, &new_key, &starts, &capacity)?;

@@ -16,7 +16,8 @@ pub use fused::{
 };
 pub use group_query::{CacheQuantisation, GroupQueryAttention};
 pub use norm::{
-    EmbedLayerNormalization, SimplifiedLayerNormalization, SkipLayerNormalization, SkipSimplifiedLayerNormalization,
+    EmbedLayerNormalization, QEmbedLayerNormalization, SimplifiedLayerNormalization, SkipLayerNormalization,
+    SkipSimplifiedLayerNormalization,
 };
 pub use qlinear::{
     DynamicQuantizeMatMul, MatMulIntegerToFloat, MsDequantizeLinear, MsQLinearConv, MsQuantizeLinear, QGemm,

@@ -3,6 +3,7 @@
 use crate::ops::attention::heads::sizes;
 use crate::ops::norm::{LayerNormalization, rms_normalise, stashed};
 use crate::ops::prelude::*;
+use crate::ops::quantised::codes::{Codes, Quantised, per_tensor};
 
 operators! {
     /// The forerunner of `RMSNormalization`. Also gives the factor of each row.
@@ -14,6 +15,8 @@ operators! {
     /// The layer norm of the embeddings of words, positions and segments. Also gives the number of words in each item of
     /// the batch, and the sum of the embeddings.
     EmbedLayerNormalization { epsilon: f32 = 1e-12, mask_index_type: i64 = 1 }
+    /// [`EmbedLayerNormalization`] with quantised tables and parameters.
+    QEmbedLayerNormalization { epsilon: f32 = 1e-12 }
 }
 
 fn layer_norm(b: &mut Builder, x: &Array, epsilon: f32, scale: &Array, bias: Option<&Array>) -> Result<[Array; 3]> {
@@ -63,28 +66,49 @@ fn embedded(b: &mut Builder, table: &Array, ids: &Array) -> Result<Array> {
     })
 }
 
+/// The results of an embedding layer. `real` gives the numbers in a part of the operand at a position.
+fn embed(
+    b: &mut Builder,
+    call: &Call,
+    epsilon: f32,
+    positions: Option<Array>,
+    real: impl Fn(&mut Builder, usize, Array) -> Result<Array>,
+) -> Result<Results> {
+    let ids = call.input(0)?;
+    let [batch, tokens] = sizes(&ids, "input_ids")?;
+    let positions = positions.map_or_else(|| b.compute([Dim::ONE, tokens], |i| Expr::index(&i[1])), Ok)?;
+    let mut rows =
+        |table: usize, ids: &Array| embedded(b, &call.input(table)?, ids).and_then(|rows| real(b, table, rows));
+    let (words, places) = (rows(2, &ids)?, rows(3, &positions)?);
+    let segments = call.optional(1)?.map(|ids| rows(4, &ids)).transpose()?;
+    let sum = plus(b, words, Some(&places))?;
+    let sum = plus(b, sum, segments.as_ref())?;
+    let (scale, bias) = (real(b, 5, call.input(5)?)?, real(b, 6, call.input(6)?)?);
+    let [result, ..] = layer_norm(b, &sum, epsilon, &scale, Some(&bias))?;
+
+    let lengths = match call.optional(7)? {
+        Some(mask) => {
+            b.require_shape(&mask, ids.shape(), "the mask")?;
+            let is_word = |i: &[Dim]| mask.at(i).equals(1).cast(DType::I32);
+            b.reduce_with(ReduceOp::Sum, mask.shape(), &[1], false, is_word, |count, _| count)?
+        }
+        None => b.compute([batch], |_| Expr::int(DType::I32, 0))?,
+    };
+    Ok([result, lengths, sum].into())
+}
+
 impl Expand for EmbedLayerNormalization {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
-        let ids = call.input(0)?;
-        let [batch, tokens] = sizes(&ids, "input_ids")?;
-        let positions = match call.optional(8)? {
-            Some(positions) => positions,
-            None => b.compute([Dim::ONE, tokens], |i| Expr::index(&i[1]))?,
-        };
-        let (words, places) = (embedded(b, &call.input(2)?, &ids)?, embedded(b, &call.input(3)?, &positions)?);
-        let segments = call.optional(1)?.map(|ids| embedded(b, &call.input(4)?, &ids)).transpose()?;
-        let sum = plus(b, words, Some(&places))?;
-        let sum = plus(b, sum, segments.as_ref())?;
-        let [result, ..] = layer_norm(b, &sum, self.epsilon, &call.input(5)?, Some(&call.input(6)?))?;
+        embed(b, call, self.epsilon, call.optional(8)?, |_, _, numbers| Ok(numbers))
+    }
+}
 
-        let lengths = match call.optional(7)? {
-            Some(mask) => {
-                b.require_shape(&mask, ids.shape(), "the mask")?;
-                let is_word = |i: &[Dim]| mask.at(i).equals(1).cast(DType::I32);
-                b.reduce_with(ReduceOp::Sum, mask.shape(), &[1], false, is_word, |count, _| count)?
-            }
-            None => b.compute([batch], |_| Expr::int(DType::I32, 0))?,
-        };
-        Ok([result, lengths, sum].into())
+impl Expand for QEmbedLayerNormalization {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        // The five scales, and then the five zero points, follow the mask in the order of their tensors.
+        embed(b, call, self.epsilon, None, |b, position, values| {
+            let codes = Codes::new(b, values, call.optional(position + 11)?, per_tensor)?;
+            Quantised { codes, scale: per_tensor(b, &call.input(position + 6)?)? }.dequantise(b, DType::F32)
+        })
     }
 }

@@ -1,0 +1,111 @@
+use crate::{QUANTISED_Y, assert_refused, assert_same, real};
+
+#[test]
+fn packed_attention_ignores_padding() {
+    assert_same(
+        "(float[2, 3, 6] x, float[6, 24] w, float[24] w_bias) => (y)
+         <int32[2] lengths = {3, 2}, bool[2, 1, 1, 3] mask = {1, 1, 1, 1, 1, 0}>",
+        "y = com.microsoft.Attention <num_heads = 2> (x, w, w_bias, lengths)",
+        "product = MatMul (x, w)  all = Add (product, w_bias)  q, k, v = Split <axis = 2, num_outputs = 3> (all)
+         y = Attention <q_num_heads = 2, kv_num_heads = 2> (q, k, v, mask)",
+    );
+}
+
+#[test]
+fn cross_attention_adds_its_biases() {
+    assert_same(
+        "(float[2, n, 8] x, float[2, 3, 8] memory, float[24] w) => (y)",
+        "y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, memory, memory, w)",
+        "qb, kb, vb = Split <num_outputs = 3> (w)  q = Add (x, qb)  k = Add (memory, kb)  v = Add (memory, vb)
+         y = Attention <q_num_heads = 2, kv_num_heads = 2> (q, k, v)",
+    );
+}
+
+#[test]
+fn skip_norms_give_their_sum() {
+    let signature = "(float[2, n, 8] x, float[2, n, 8] skip, float[8] w, float[8] w_bias) => (y, sum)";
+    for (vendor, shift, standard) in [
+        ("SkipLayerNormalization", r#""","#, "LayerNormalization"),
+        ("SkipSimplifiedLayerNormalization", "", "RMSNormalization"),
+    ] {
+        assert_same(
+            signature,
+            &format!("y, mean, factor, sum = com.microsoft.{vendor} <epsilon = 0.1> (x, skip, w, {shift} w_bias)"),
+            &format!("sum = Sum (x, skip, w_bias)  y = {standard} <epsilon = 0.1> (sum, w)"),
+        );
+    }
+}
+
+#[test]
+fn embeddings_of_words_and_positions_are_added() {
+    assert_same(
+        "(float[7, 8] words, float[3, 8] places, float[8] gamma, float[8] beta) => (y, lengths)
+         <int32[2, 3] ids = {6, 0, 2, 1, 1, 5}, int32[2, 3] mask = {1, 1, 1, 1, 0, 0}>",
+        r#"y, lengths = com.microsoft.EmbedLayerNormalization (ids, "", words, places, "", gamma, beta, mask)"#,
+        "rows = Gather (words, ids)  sum = Add (rows, places)  y = LayerNormalization <epsilon = 1e-12> (sum, gamma, beta)
+         lengths = Constant <value = int32[2] {3, 1}> ()",
+    );
+}
+
+#[test]
+fn fused_products_keep_the_order_of_their_steps() {
+    assert_same(
+        "(float[1, 2, 4, 4] x, float[3, 2, 3, 3] w, float[3] w_bias, float[1, 3, 2, 2] z) => (y)",
+        r#"y = com.microsoft.FusedConv <activation = "LeakyRelu", activation_params = [0.25]> (x, w, w_bias, z)"#,
+        "convolved = Conv (x, w, w_bias)  sum = Add (convolved, z)  y = LeakyRelu <alpha = 0.25> (sum)",
+    );
+    assert_same(
+        "(float[4, 2, 3] a, float[2, n, 4] b) => (y)",
+        "y = com.microsoft.FusedMatMul <alpha = -1.0, transBatchA = 1, transA = 1, transB = 1> (a, b)",
+        r#"product = Einsum <equation = "kbm,bnk->bmn"> (a, b)  y = Neg (product)"#,
+    );
+}
+
+#[test]
+fn four_bit_weights_have_their_low_half_first() {
+    let signature = "(float[n, 32] x, uint8[3, 2, 8] w, float[3, 2] w_blocks) => (y)
+         <float sixteen = {16}, float eight = {8}, int64[1] last = {3}, int64[3] blocks = {3, 2, 16},
+          int64[3] each = {3, 2, 1}, int64[2] flat = {3, 32}, int64[3] chosen = {2, -3, 1}>";
+    let rows = "bytes = Cast <to = 1> (w)  column = Unsqueeze (bytes, last)  low = Mod <fmod = 1> (column, sixteen)
+         ratio = Div (column, sixteen)  high = Floor (ratio)  pairs = Concat <axis = 3> (low, high)
+         codes = Reshape (pairs, blocks)  steps = Sub (codes, eight)  scales = Reshape (w_blocks, each)
+         scaled = Mul (steps, scales)  rows = Reshape (scaled, flat)";
+    assert_same(
+        signature,
+        "y = com.microsoft.MatMulNBits <K = 32, N = 3, block_size = 16> (x, w, w_blocks)",
+        &format!("{rows} y = Gemm <transB = 1> (x, rows)"),
+    );
+    assert_same(
+        signature,
+        "table = Flatten (w)  y = com.microsoft.GatherBlockQuantized <block_size = 16> (table, chosen, w_blocks)",
+        &format!("{rows} y = Gather (rows, chosen)"),
+    );
+}
+
+#[test]
+fn a_product_to_floats_scales_each_column() {
+    assert_same(
+        "(uint8[n, 20] x, float x_scale, uint8 x_zero, int8[20, 7] w, float[7] w_scale, int8[7] w_zero, float[7] b) => (y)",
+        "y = com.microsoft.MatMulIntegerToFloat (x, w, x_scale, w_scale, x_zero, w_zero, b)",
+        &(real("x") + &real("w") + "y = Gemm (x_real, w_real, b)"),
+    );
+}
+
+#[test]
+fn a_quantised_sum_broadcasts() {
+    assert_same(
+        "(uint8[n, 20] a, uint8[20] b) => (y) <float a_scale = {0.5}, uint8 a_zero = {9}, float b_scale = {0.25},
+          uint8 b_zero = {1}, float y_scale = {2}, uint8 y_zero = {31}>",
+        "y = com.microsoft.QLinearAdd (a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero)",
+        &(real("a") + &real("b") + "y_real = Add (a_real, b_real)" + QUANTISED_Y),
+    );
+}
+
+#[test]
+fn packed_weights_must_fill_their_matrix() {
+    assert_refused(
+        "(float[2, 32] x, uint8[3, 1, 8] w, float[3, 2] s) => (y)",
+        "y = com.microsoft.MatMulNBits <K = 32, N = 3, block_size = 16> (x, w, s)",
+        "different numbers of elements",
+    );
+}
