@@ -69,8 +69,8 @@ pub struct ModelPass {
     pub name: &'static str,
     /// See [`Pass::description`].
     pub description: &'static str,
-    /// Gives the changed model.
-    pub rewrite: fn(&Model) -> Result<Model, PassError>,
+    /// Changes the model.
+    pub rewrite: fn(&mut Model) -> Result<(), PassError>,
 }
 
 impl Pass for ModelPass {
@@ -83,8 +83,7 @@ impl Pass for ModelPass {
     }
 
     fn run(&self, model: &mut Model) -> Result<(), PassError> {
-        *model = (self.rewrite)(model)?;
-        Ok(())
+        (self.rewrite)(model)
     }
 }
 

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use kiln_graph::{Model, expand};
+use kiln_graph::expand;
 
 use crate::{GraphPass, ModelPass, Pass, PassError, Pipeline};
 
 pub(crate) const INFER: ModelPass = ModelPass {
     name: "infer",
     description: "Works out the type and shape of every value",
-    rewrite: |model| Ok(Model { graph: expand::infer(model)?, ..model.clone() }),
+    rewrite: |model| {
+        model.graph = expand::infer(model)?;
+        Ok(())
+    },
 };
 
 pub(crate) const INTEGER: ModelPass = ModelPass {
@@ -22,13 +25,20 @@ pub(crate) const INTEGER: ModelPass = ModelPass {
 pub(crate) const EXPAND: ModelPass = ModelPass {
     name: "expand",
     description: "Turns ONNX operators into core ones",
-    rewrite: |model| Ok(Model { graph: expand::expand(model)?, functions: Vec::new(), ..model.clone() }),
+    rewrite: |model| {
+        model.graph = expand::expand(model)?;
+        model.functions.clear();
+        Ok(())
+    },
 };
 
 pub(crate) const FOLD: ModelPass = ModelPass {
     name: "fold",
     description: "Computes what depends on constants alone",
-    rewrite: |model| Ok(crate::fold(model)),
+    rewrite: |model| {
+        crate::fold(model);
+        Ok(())
+    },
 };
 
 pub(crate) const DCE: GraphPass =

@@ -16,10 +16,12 @@ use plan::Action;
 /// A large result is folded only if it is no larger than the constants it comes from, or is the weight of a product
 /// or a convolution. A view of a large constant is never copied, since weights are packed straight from the file.
 /// A node whose evaluation fails stays, to fail when the model runs.
-pub fn fold(model: &Model) -> Model {
-    let mut graph = onnx::fold_shapes(model);
+pub fn fold(model: &mut Model) {
+    let without_shapes = onnx::fold_shapes(model);
+    let original = std::mem::take(&mut model.graph);
+    let mut graph = without_shapes.unwrap_or(original);
     rewrite_all(&mut graph, &|graph| fold_graph(graph, model));
-    Model { graph, ..model.clone() }
+    model.graph = graph;
 }
 
 fn fold_graph(graph: &Graph, model: &Model) -> Graph {

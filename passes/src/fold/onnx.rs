@@ -18,12 +18,13 @@ pub(super) fn evaluate(
     evaluate_alone(model, graph, id, |value, alone| Some(alone.add_constant("operand", known(value)?)))
 }
 
-/// The main graph with constants for the `Shape` and `Size` nodes whose results shape inference decides.
-pub(super) fn fold_shapes(model: &Model) -> Graph {
+/// The main graph with constants for the `Shape` and `Size` nodes whose results shape inference decides, if it has
+/// such nodes and its shapes check.
+pub(super) fn fold_shapes(model: &Model) -> Option<Graph> {
     let graph = &model.graph;
     let mut readers = ShapeReaders::default();
     graph.accept(&mut readers);
-    let Some(typed) = (!readers.0.is_empty()).then(|| infer(model).ok()).flatten() else { return graph.clone() };
+    let typed = (!readers.0.is_empty()).then(|| infer(model))?.ok()?;
     let add_input = |value: Value, alone: &mut Graph| {
         alone.add(Node::new(Op::Input { default: None }, []), [typed[value].clone()]).pop()
     };
@@ -38,7 +39,7 @@ pub(super) fn fold_shapes(model: &Model) -> Graph {
             _ => rewriter.keep(id),
         }
     }
-    rewriter.finish()
+    Some(rewriter.finish())
 }
 
 /// Finds the nodes that read nothing of their operand but its shape.
