@@ -1,0 +1,83 @@
+# Every target installs what it is missing, and says so first. See `make help`.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DELETE_ON_ERROR:
+.DEFAULT_GOAL := build
+
+BUILD_PACKAGES := build-essential llvm-22-dev libpolly-22-dev lld-22 libzstd-dev zlib1g-dev
+DEMO_PACKAGES := curl ca-certificates
+TEST_PACKAGES := graphviz python3-venv
+PYTHON_PACKAGES := tests/requirements.txt
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+VENV := target/venv
+NODE_TESTS := target/node-tests
+DEMO := target/demo
+DEMO_MODEL := https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
+PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py')
+
+# $(call install,PACKAGES) installs the Debian packages that are missing.
+install = @missing=$$(for package in $(1); do \
+		[[ $$(dpkg-query -Wf='$${db:Status-Status}' $$package 2>/dev/null) == installed ]] || echo $$package; \
+	done); \
+	if [[ -n $$missing ]]; then \
+		echo "Installing with $(strip $(SUDO) apt-get):" $$missing; \
+		$(SUDO) apt-get update -qq; \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$missing; \
+	fi
+
+.PHONY: build demo test lint bench bless help build-packages demo-packages test-packages
+
+build: build-packages ## Build target/release/kiln
+	cargo build --release --locked -p kiln
+
+demo: build $(DEMO)/minilm.onnx ## Compile MiniLM and run it from C
+	target/release/kiln compile $(DEMO)/minilm.onnx -o $(DEMO)/libminilm.so
+	$(CC) -O2 -Wall docs/demo.c -I$(DEMO) -L$(DEMO) -lminilm -lm -Wl,-rpath,'$$ORIGIN' -o $(DEMO)/demo
+	@$(DEMO)/demo
+
+test: build-packages $(NODE_TESTS)/complete ## Run every test
+	cargo test --workspace --locked --no-fail-fast
+	cargo test --workspace --locked --test onnx -- --ignored
+
+lint: build-packages $(VENV)/complete ## Check formatting, lints and the build without LLVM
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy -p kiln --no-default-features --locked -- -D warnings
+	$(VENV)/bin/ruff format --check $(PYTHON_FILES)
+	$(VENV)/bin/ruff check $(PYTHON_FILES)
+	$(VENV)/bin/mypy --config-file .mypy.ini $(PYTHON_FILES)
+
+bench: build-packages ## Run the criterion benchmarks
+	cargo bench --locked -p kiln-tests --bench compiler --bench kernels
+
+bless: build-packages $(NODE_TESTS)/complete ## Rewrite the snapshots of passes, the expected refusals and docs/operators.md
+	INSTA_UPDATE=always KILN_BLESS=1 cargo test --workspace --locked --test passes --test onnx -- --include-ignored
+
+help: ## Show this list
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' $(MAKEFILE_LIST)
+
+build-packages:
+	$(call install,$(BUILD_PACKAGES))
+
+demo-packages: | build-packages
+	$(call install,$(DEMO_PACKAGES))
+
+test-packages: | build-packages
+	$(call install,$(TEST_PACKAGES))
+
+$(DEMO)/minilm.onnx: | demo-packages
+	@echo "Downloading $(DEMO_MODEL) (90 MB)"
+	curl --fail --location --retry 3 --progress-bar --create-dirs --output $@ $(DEMO_MODEL)
+
+$(VENV)/complete: $(PYTHON_PACKAGES) | test-packages
+	@echo "Installing into $(VENV):" $$(cat $<)
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+$(NODE_TESTS)/complete: tests/onnx/generate.py $(VENV)/complete
+	rm -rf $(NODE_TESTS)
+	$(VENV)/bin/python $< $(NODE_TESTS)
+	@touch $@
