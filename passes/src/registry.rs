@@ -19,7 +19,10 @@ pub(crate) const INFER: ModelPass = ModelPass {
 pub(crate) const INTEGER: ModelPass = ModelPass {
     name: "integer",
     description: "Multiplies the codes of dequantised tensors as integers",
-    rewrite: |model| Ok(crate::integer(model)),
+    rewrite: |model| {
+        *model = crate::integer(model);
+        Ok(())
+    },
 };
 
 pub(crate) const EXPAND: ModelPass = ModelPass {
