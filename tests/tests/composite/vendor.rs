@@ -109,3 +109,23 @@ fn packed_weights_must_fill_their_matrix() {
         "different numbers of elements",
     );
 }
+
+#[test]
+fn the_second_half_gates_the_first() {
+    assert_same(
+        "(float[2, n, 8] x, float[8] w, float[2, n, 4] skip, float[4] w_bias) => (y)",
+        "gated = com.microsoft.BiasSplitGelu (x, w)  y = com.microsoft.BiasAdd (gated, w_bias, skip)",
+        "sum = Add (x, w)  value, gate = Split <axis = 2, num_outputs = 2> (sum)  opened = Gelu (gate)
+         gated = Mul (value, opened)  y = Sum (gated, w_bias, skip)",
+    );
+}
+
+#[test]
+fn projections_may_be_interleaved_by_head() {
+    assert_same(
+        "(float[2, n, 2, 3, 4] x) => (y) <int64[3] flat = {0, 0, 8}>",
+        "y = com.microsoft.MultiHeadAttention <num_heads = 2> (x)",
+        "a, b, c = Split <axis = 3, num_outputs = 3> (x)  q = Reshape (a, flat)  k = Reshape (b, flat)
+         v = Reshape (c, flat)  y = Attention <q_num_heads = 2, kv_num_heads = 2> (q, k, v)",
+    );
+}

@@ -1,5 +1,6 @@
 //! Attention over padded batches, with or without its projections.
 
+use crate::Relation;
 use crate::ops::attention::RotaryEmbedding;
 use crate::ops::attention::heads::{Band, Heads, appended, biased, join_heads, sizes, split_heads};
 use crate::ops::attention::rotary::Angles;
@@ -203,10 +204,12 @@ impl Expand for MultiHeadAttention {
         let key = appended(b, call.optional(6)?, new[1].clone())?;
         let value = appended(b, call.optional(7)?, new[2].clone())?;
         let heads = Heads::new(b, &new[0], &key, &value)?;
+        let [queries, new_keys] = [0, 1].map(|part| new[part].shape()[2].clone());
         if self.attention.unidirectional {
-            b.require_equal(&new[0].shape()[2], &new[1].shape()[2], "unidirectional needs a new key for each query")?;
+            let problem = "unidirectional needs one query in all, or one for each new key";
+            b.require(queries.clone(), Relation::BroadcastsTo, new_keys, problem)?;
         }
-        let start = &key.shape()[2] - &new[1].shape()[2];
+        let start = &key.shape()[2] - queries;
         let [result, scores] = self.attention.attend(b, &heads, start, call.optional(4)?, call.optional(5)?)?;
         Ok([result, key, value, b.cast(&scores, new[0].dtype())?].into())
     }
