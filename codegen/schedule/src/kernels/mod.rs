@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use kiln_graph::formula::Kind;
 use kiln_graph::{Expr, Formula, Graph, Kernel, NodeId, Op, Routine};
 use kiln_loops::{Builder, Data, Function, Linkage, Module, Scalar, Val};
-use kiln_tensor::{Dim, Tensor};
+use kiln_tensor::{Dim, Tensor, Var};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Precision, Target};
@@ -66,7 +66,8 @@ pub struct Kernels {
     precision: Precision,
     /// Keyed by the function as it was before it got its number.
     functions: IndexMap<Function, Arc<str>, FxBuildHasher>,
-    micros: FxHashMap<Micro, Arc<str>>,
+    /// Each micro-kernel, by the stride of its left factor if that is static.
+    micros: FxHashMap<(Micro, Option<i64>), Arc<str>>,
     data: IndexMap<Source, Data, FxBuildHasher>,
 }
 
@@ -123,8 +124,12 @@ impl Kernels {
 
         let count =
             |weight: fn(&Expr) -> i64| kernel.stages().iter().map(|stage| operations(stage, weight)).sum::<Dim>();
-        // A multiplication and the addition after it are one instruction, and a load or store is about another.
-        let work = count(|part| if let Kind::Map { op, .. } = part.kind() { op.cost() } else { 1 });
+        // A store is about an instruction, and so is a load; the step of a reduction fuses with what it adds.
+        let work = kernel.result().shape().count()
+            + count(|part| match part.kind() {
+                Kind::Map { op, .. } => op.cost(),
+                kind => matches!(kind, Kind::Load { .. }).into(),
+            });
         Launch {
             function: self.function(function),
             arguments,
@@ -174,21 +179,14 @@ impl Kernels {
     }
 }
 
-/// The sum of `weight` over every evaluation of every part of a formula. A reduction weighs once for each step.
+/// The sum of `weight` over every distinct evaluation of every part of a formula. A reduction weighs once for each step.
 fn operations(formula: &Formula, weight: fn(&Expr) -> i64) -> Dim {
-    let own = |part: &Expr| {
-        let steps = if part.reduces() { part.own_vars() } else { &[] };
-        let inner = part.free_vars().into_iter().filter(|var| var.id >= formula.shape().len() as u64);
-        inner
-            .chain(steps.iter().cloned())
-            .filter(|var| !is_looked_up(formula, var))
-            .map(|var| var.extent)
-            .product::<Dim>()
-            * weight(part)
+    let parts = formula.body().parts();
+    let reductions = parts.iter().filter(|part| matches!(part.kind(), Kind::Reduce { .. }));
+    let loops: Vec<Var> = formula.axes().into_iter().chain(reductions.flat_map(Expr::own_vars).cloned()).collect();
+    let evaluations = |part: &Expr| {
+        let vars = [&part.free_vars(), part.own_vars()].concat();
+        vars.into_iter().filter(|var| loops.contains(var)).map(|var| var.extent).product::<Dim>()
     };
-    formula.body().parts().iter().map(own).sum::<Dim>() * formula.shape().count()
-}
-
-fn is_looked_up(formula: &Formula, var: &kiln_tensor::Var) -> bool {
-    formula.body().parts().iter().any(|part| matches!(part.kind(), Kind::Lookup { var: bound, .. } if bound == var))
+    parts.iter().map(|part| evaluations(part) * weight(part)).sum()
 }

@@ -44,7 +44,9 @@ impl Contraction {
             let (shared, rows): (Vec<Var>, Vec<Var>) = axes.partition(|axis| right.depends_on(axis));
             let (batch, columns): (Vec<Var>, Vec<Var>) = shared.into_iter().partition(|axis| left.depends_on(axis));
             let (sum, depth, left, right) = (sum.clone(), depth.clone(), left.clone(), right.clone());
-            (!columns.is_empty()).then_some(Contraction { sum, depth, left, right, batch, rows, columns })
+            // Without rows, each batch item uses its right factor once: a depthwise convolution is not a product.
+            let reuses = !columns.is_empty() && (batch.is_empty() || !rows.is_empty());
+            reuses.then_some(Contraction { sum, depth, left, right, batch, rows, columns })
         };
         [(a, b), (b, a)].into_iter().filter_map(read).collect()
     }

@@ -8,6 +8,8 @@ use crate::formula::Kind;
 
 /// Enough independent sums to keep two pipes of latency four busy.
 const CHAINS: usize = 8;
+/// The most parts in a body that is copied merely to save on its loops and loads.
+const SMALL_BODY: usize = 12;
 
 /// How the loops of an [`Assignment`] are vectorised and unrolled.
 #[derive(Clone, Debug)]
@@ -24,12 +26,19 @@ impl Nest {
     /// Vectors along the direction in which most memory is contiguous, and no unrolling.
     pub fn plain(assignment: &Assignment, lanes: usize) -> Nest {
         let vector = assignment.vars.last().filter(|var| !reduces_better_across_lanes(&assignment.value, var, lanes));
-        Nest { lanes, vector: vector.cloned(), jam: None }
+        // A vector that is mostly masked off still straddles cache lines.
+        let needed = vector.and_then(|var| var.extent.as_usize()).filter(|_| !assignment.value.reduces());
+        Nest {
+            lanes: needed.map_or(lanes, |count| count.next_power_of_two().max(4).min(lanes)),
+            vector: vector.cloned(),
+            jam: None,
+        }
     }
 
     /// [`Nest::plain`], unrolled where a processor with `registers` vector registers gains by it.
     pub fn unrolled(assignment: &Assignment, lanes: usize, registers: usize) -> Nest {
         let plain = Nest::plain(assignment, lanes);
+        let (lanes, is_small) = (plain.lanes, assignment.value.parts().len() <= SMALL_BODY);
         let mut outer = assignment.vars.iter().rev().filter(|&var| Some(var) != plain.vector.as_ref());
         let jam = match (&plain.vector, assignment.value.reduces()) {
             (Some(vector), true) => {
@@ -38,10 +47,12 @@ impl Nest {
                 Some((var, factor_of(&steps, CHAINS.min(registers / 2 - 1))))
             }
             (None, true) => outer.next().map(|var| (var, factor_of(&var.extent, CHAINS / 2))),
-            (Some(vector), false) => {
-                outer.find(|var| is_transposed(&assignment.value, vector, var, lanes)).map(|var| (var, lanes))
+            (Some(vector), false) if is_small => {
+                let transposed = outer.clone().find(|var| is_transposed(&assignment.value, vector, var, lanes));
+                let short = outer.next().filter(|var| vector.extent.at_most(lanes) && var.extent.at_most(CHAINS));
+                transposed.map(|var| (var, lanes)).or(short.map(|var| (var, factor_of(&var.extent, CHAINS))))
             }
-            (None, false) => None,
+            (_, false) => None,
         };
         Nest { jam: jam.map(|(var, factor)| (var.clone(), factor)), ..plain }
     }
@@ -86,11 +97,8 @@ fn reduces_better_across_lanes(value: &Expr, axis: &Var, lanes: usize) -> bool {
 
 /// Whether a load is contiguous along `other` but not along `vector`, so that square blocks can be transposed.
 fn is_transposed(value: &Expr, vector: &Var, other: &Var, lanes: usize) -> bool {
-    const LARGEST_BODY: usize = 12;
     let crosswise = |offset: &Dim| {
         offset.stride(other) == Some(Dim::ONE) && offset.stride(vector).is_some_and(|stride| stride != 0 && stride != 1)
     };
-    other.extent.estimate() >= lanes as i64
-        && value.parts().len() <= LARGEST_BODY
-        && offsets(value).iter().any(crosswise)
+    other.extent.estimate() >= lanes as i64 && offsets(value).iter().any(crosswise)
 }

@@ -117,22 +117,25 @@ impl Micro {
 
     pub fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
         let Operands { left, panel: Panel { start, depth, ahead }, sums, resume } = operands;
-        let name = match frame.kernels.micros.get(&self) {
+        let key = (self, left.stride.as_int());
+        let name = match frame.kernels.micros.get(&key) {
             Some(name) => name.clone(),
-            None => frame.kernels.function(self.function()),
+            None => frame.kernels.function(self.function(key.1)),
         };
         frame.b.call_void(
             &name,
             &[left.start, left.stride, start, depth, ahead.start, ahead.stride, sums.start, sums.stride, resume],
         );
-        frame.kernels.micros.insert(self, name);
+        frame.kernels.micros.insert(key, name);
     }
 
-    fn function(self) -> Function {
+    /// A static stride saves the address arithmetic for each row.
+    fn function(self, left_stride: Option<i64>) -> Function {
         Builder::function(&format!("tile{}x{}", self.tile.rows, self.tile.columns()), Linkage::Kernel, |b| {
             let strip = || Strip { start: b.param(Scalar::Ptr), stride: b.param(Scalar::I64) };
             let (left, panel) =
                 (strip(), Panel { start: b.param(Scalar::Ptr), depth: b.param(Scalar::I64), ahead: strip() });
+            let left = Strip { stride: left_stride.map_or(left.stride, |stride| b.index(stride)), ..left };
             self.body(Operands { left, panel, sums: strip(), resume: b.param(Scalar::Bool) });
             None
         })
@@ -195,7 +198,8 @@ impl Micro {
 
     fn left<'b>(self, operands: Operands<'b>, row: usize, position: Val<'b>, further: usize) -> Val<'b> {
         let scalar = self.tile.scalar();
-        let address = operands.left.row(row).element(scalar, position).element(scalar, further);
+        let column = Strip { start: operands.left.start.element(scalar, position), ..operands.left };
+        let address = column.row(row).element(scalar, further);
         address.load(scalar).splat(self.tile.lanes)
     }
 
