@@ -5,12 +5,13 @@
 //! softmax, every spelling of a norm, and attention, with no pattern for any of them.
 
 mod inline;
+mod products;
 mod rows;
 
 use std::collections::BTreeSet;
 use std::mem;
 
-use kiln_graph::{Formula, Graph, Node, NodeId, Origin, Rewriter, Value};
+use kiln_graph::{Array, Formula, Graph, Node, NodeId, Origin, Rewriter, Value};
 
 /// Fuses the formulas of a graph.
 pub fn fuse(graph: &Graph) -> Graph {
@@ -86,6 +87,11 @@ impl<'g> Fusion<'g> {
             let Some((value, merged)) = candidates.into_iter().rev().find_map(merge) else { break };
             self.entries[user.index()].formula = Some(merged);
             self.absorb(user, value);
+        }
+        let formula_of = |array: &Array| self.entries[self.graph.producer(array.value()).index()].formula.as_ref();
+        let formula = self.entries[user.index()].formula.as_ref();
+        if let Some(cheaper) = formula.and_then(|formula| products::cheapen(self.graph, formula, formula_of)) {
+            self.entries[user.index()].formula = Some(cheaper);
         }
     }
 

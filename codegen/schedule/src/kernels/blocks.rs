@@ -1,9 +1,9 @@
 //! The schedule of products and of kernels with several stages: a block of rows at a time goes through every stage.
 
 use itertools::{Itertools, izip};
+use kiln_graph::Kernel;
 use kiln_graph::formula::Contraction;
 use kiln_graph::lower::{Assignment, Span, merging};
-use kiln_graph::{Formula, Kernel};
 
 use kiln_tensor::{Dim, Var};
 
@@ -70,13 +70,18 @@ impl<'b> Blocks<'b> {
         let widths = local.iter().map(|stage| stage.shape()[kernel.rows()..].iter().product::<Dim>()).collect_vec();
         let plans = products.into_iter().map(|product| Some(Plan::new(frame, product?, &rows))).collect_vec();
         rows.granule = plans.iter().flatten().map(|plan| plan.tile().rows).max().unwrap_or(4);
-        let local_bytes = izip!(local, &widths).map(|(stage, width)| (width * stage.dtype().size()).estimate()).sum();
+        let homes = homes(kernel);
+        let owners = (0..local.len()).filter(|&stage| homes[stage] == stage).collect_vec();
+        let local_bytes = owners.iter().map(|&stage| (&widths[stage] * local[stage].dtype().size()).estimate()).sum();
         rows.height = block_height(frame, &rows, &plans, local_bytes).next_multiple_of(rows.granule);
 
-        let local = |(slot, stage, width): (usize, &Formula, Dim)| {
-            (Buffer { id: slot, ..frame.scratch(stage.dtype(), &width * rows.height) }, width)
-        };
-        let locals = izip!(kernel.operands().., stages, widths).map(local).collect();
+        let mut locals: Vec<(Buffer, Dim)> = Vec::new();
+        for (id, stage, width, home) in izip!(kernel.operands().., local, widths, homes) {
+            let buffer = locals
+                .get(home)
+                .map_or_else(|| frame.scratch(stage.dtype(), &width * rows.height), |(buffer, _)| *buffer);
+            locals.push((Buffer { id, ..buffer }, width));
+        }
         let step = |(slot, stage, plan): (usize, _, Option<Plan>)| match plan {
             Some(plan) => Step::Product(Product::new(frame, plan, stage, slot, &rows).into()),
             None => {
@@ -138,6 +143,24 @@ impl<'b> Blocks<'b> {
     }
 }
 
+/// For each stage but the last, the stage in whose memory it lies: an earlier one that it is the last to read, element
+/// by element, or else itself.
+fn homes(kernel: &Kernel) -> Vec<usize> {
+    let (stages, mut homes) = (kernel.stages(), Vec::new());
+    for (position, stage) in stages[..stages.len() - 1].iter().enumerate() {
+        let replaces = |&earlier: &usize| {
+            let array = kernel.stage_array(earlier);
+            let indices = stage.body().loads().into_iter().filter(|(read, _)| *read == array).map(|(_, index)| index);
+            *array.ty() == stage.ty()
+                && indices.eq([stage.index()])
+                && !stage.body().reduces()
+                && stages[position + 1..].iter().all(|later| !later.arrays().contains(&array))
+        };
+        homes.push((0..position).find(replaces).map_or(position, |earlier| homes[earlier]));
+    }
+    homes
+}
+
 /// Few rows if the weights stay in cache from block to block, and many if each block streams them.
 fn block_height(frame: &Frame, rows: &Rows, plans: &[Option<Plan>], local_bytes: i64) -> usize {
     let cache = frame.target().cache_bytes as i64;
@@ -145,8 +168,11 @@ fn block_height(frame: &Frame, rows: &Rows, plans: &[Option<Plan>], local_bytes:
         (local_bytes + plans.iter().flatten().map(|plan| plan.left_row_bytes().estimate()).sum::<i64>()).max(1);
     let height = if plans.iter().flatten().map(|plan| plan.right_bytes().estimate()).sum::<i64>() <= cache / 2 {
         (NEAR_BYTES / row_bytes).min(STREAMING_ROWS)
-    } else {
+    } else if plans.iter().flatten().any(Plan::has_weights) {
         (cache / 2 / row_bytes).clamp(STREAMING_ROWS, 4 * STREAMING_ROWS)
+    } else {
+        // Panels that were packed just now are no further away than the third-level cache.
+        (cache / 4 / row_bytes).clamp(STREAMING_ROWS / 4, STREAMING_ROWS)
     };
     height.min(rows.row.extent.as_i64().unwrap_or(height)).max(1) as usize
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kiln_graph::lower::{Assignment, Emitter, Nest, Span};
-use kiln_graph::{Expr, Kernel};
+use kiln_graph::{Array, Expr, Formula, Kernel};
 use kiln_loops::{Builder, Scalar, Val, ValueId};
 use kiln_tensor::{DType, Dim, Tensor};
 
@@ -32,6 +32,8 @@ pub struct Frame<'k, 'b> {
     constants: Vec<Option<Tensor>>,
     arguments: Vec<Argument>,
     next_array: usize,
+    /// The operands, and the result, that are unlikely to be in the second-level cache.
+    large: Vec<usize>,
 }
 
 /// Memory that assignments can read and write under an array id of its own.
@@ -59,8 +61,13 @@ impl<'k, 'b> Frame<'k, 'b> {
         let [scratch, part, parts] = shared_params(b);
         let (emitter, next_array) = (Emitter::new(b), kernel.operands() + kernel.stages().len());
         let (scratch_bytes, arguments) = (Dim::ZERO, Vec::new());
+        let arrays =
+            kernel.stages().iter().flat_map(Formula::arrays).filter(|array| constants.get(array.id()) == Some(&None));
+        let arrays = arrays.chain([kernel.stage_array(kernel.stages().len() - 1)]);
+        let is_large = |array: &Array| array.ty().bytes().estimate() > kernels.target.cache_bytes as i64 / 4;
+        let large = arrays.filter(is_large).map(|array| array.id()).collect();
         let mut frame =
-            Frame { kernels, b, emitter, part, parts, scratch, scratch_bytes, constants, arguments, next_array };
+            Frame { kernels, b, emitter, part, parts, scratch, scratch_bytes, constants, arguments, next_array, large };
         for slot in 0..kernel.operands() {
             if frame.constant(slot).is_none() {
                 frame.bind_argument(slot, Argument::Operand(slot));
@@ -155,6 +162,27 @@ impl<'k, 'b> Frame<'k, 'b> {
         let vector = assignment.vars.last().cloned();
         let copies = (1..=MOST_COPIES).rfind(|&copies| vectors.is_multiple_of(copies));
         self.emitter.emit(assignment, &Nest { lanes, jam: vector.clone().zip(copies), vector }, spans);
+    }
+
+    /// Starts fetching the large tensors that an assignment will read and write in a tile of `width` columns.
+    pub fn prefetch(&mut self, assignment: &Assignment, [rows, columns]: &[Span<'b>; 2], width: usize) {
+        let streams = |access: &Expr| {
+            access.as_flat_load().is_some_and(|(id, offset)| {
+                self.large.contains(&id)
+                    && offset.stride(&columns.var) == Some(Dim::ONE)
+                    && offset.depends_on(&rows.var)
+            }) && access.free_vars().iter().all(|var| !assignment.value.bound_vars().contains(var))
+        };
+        let accesses: Vec<Expr> =
+            assignment.value.parts().into_iter().chain([assignment.target.clone()]).filter(streams).collect();
+        self.b.for_range(rows.start, if accesses.is_empty() { rows.start } else { rows.end }, 1, |row| {
+            self.emitter.indices.bind(&rows.var, row);
+            self.emitter.indices.bind(&columns.var, columns.start);
+            for access in &accesses {
+                let start = self.emitter.address(access);
+                (0..width * access.dtype().size()).step_by(LINE).for_each(|bytes| start.offset(bytes).prefetch(1));
+            }
+        });
     }
 
     fn bind_argument(&mut self, id: usize, argument: Argument) {

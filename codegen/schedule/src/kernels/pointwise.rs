@@ -26,9 +26,9 @@ pub fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
     let steps = |var: &&Var| var.extent.div_ceil(step(var)).estimate().min(ENOUGH_STEPS);
     let divided = assignment.vars.iter().rev().max_by_key(steps).unwrap_or(&merged);
     let whole = frame.emitter.span(divided);
-    let [start, end] = range(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
-    let [start, end] = [start, end].map(|steps| (steps * step(divided)).min(whole.end));
-    let multiple = (1..=step(divided)).rfind(|&size| step(divided) % size == 0 && whole.multiple % size == 0);
-    frame.emitter.emit(&assignment, &nest, &[Span { start, end, multiple: multiple.unwrap_or(1), ..whole }]);
+    let pieces = range(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
+    let [start, end] = pieces.map(|piece| (piece * step(divided)).min(whole.end));
+    let multiple = whole.piece(pieces[0], step(divided)).multiple;
+    frame.emitter.emit(&assignment, &nest, &[Span { start, end, multiple, ..whole }]);
     if assignment.value.reduces() { "reduce" } else { "map" }
 }

@@ -1,7 +1,6 @@
 //! The two factors of a product: what they are, and the method that suits them.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use kiln_graph::Expr;
@@ -9,8 +8,7 @@ use kiln_graph::formula::{Contraction, MapOp};
 use kiln_graph::lower::simplify_vars;
 use kiln_tensor::{DType, Dim, Var};
 
-use super::balance::Balance;
-use super::method::{Method, Sizes, Tile};
+use super::method::{MOST_ROWS, Method};
 use super::panels::Matrices;
 use crate::Precision;
 use crate::kernels::frame::Frame;
@@ -60,31 +58,14 @@ impl Factors {
         Var::position(&self.depth)
     }
 
-    /// The fastest tile, and the scales that it needs if it pairs products.
-    pub fn choose(&self, frame: &Frame, sizes: Sizes, most_vectors: usize) -> (Tile, Option<Arc<Balance>>) {
-        let best = |method| Tile::best(frame.target(), method, sizes, most_vectors);
-        let (ordinary, cycles) = best(self.ordinary_method(frame.target().dot));
-        if let Some(weights) = self.pairable(frame)
-            && let (paired, paired_cycles) = best(Method::Paired)
-            && paired_cycles < 0.95 * cycles
-            && let Some(balance) = Balance::of(weights, paired.lanes)
-        {
-            return (paired, Some(balance.into()));
-        }
-        (ordinary, None)
-    }
-
-    /// About the cycles that a convolution of floats takes as one product, gathering its windows included.
-    pub fn direct_cycles(&self, frame: &Frame, sizes: Sizes) -> f64 {
-        let methods = self.pairable(frame).map(|_| Method::Paired).into_iter().chain([Method::Plain(self.sum)]);
-        let products =
-            methods.map(|method| Tile::best(frame.target(), method, sizes, 8).1).fold(f64::INFINITY, f64::min);
-        products + 2.0 * sizes.rows as f64 * sizes.depth.div_ceil(frame.target().lanes()) as f64
-    }
-
-    fn pairable(&self, frame: &Frame) -> Option<&Matrices> {
-        let allowed = frame.target().spare_adders && frame.kernels.precision != Precision::Exact;
-        self.weights.as_ref().filter(|weights| allowed && self.sum == DType::F32 && weights.batch.len() == 1)
+    /// The methods that could multiply them, the ordinary one first.
+    pub fn methods(&self, frame: &Frame) -> Vec<Method> {
+        let target = frame.target();
+        let may_pair =
+            target.spare_adders && target.lanes() >= MOST_ROWS && frame.kernels.precision != Precision::Exact;
+        let one_matrix = self.weights.as_ref().is_some_and(|weights| weights.batch.len() == 1);
+        let paired = (may_pair && one_matrix && self.sum == DType::F32).then_some(Method::Paired);
+        [self.ordinary_method(target.dot)].into_iter().chain(paired).collect()
     }
 
     fn ordinary_method(&self, dot: DotProducts) -> Method {

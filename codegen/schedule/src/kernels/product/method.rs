@@ -6,7 +6,9 @@ use kiln_tensor::DType;
 use crate::Target;
 
 /// The most rows of a tile: each needs an address register.
-const MOST_ROWS: usize = 8;
+pub const MOST_ROWS: usize = 8;
+/// The most vectors in a row of a tile.
+pub const MOST_VECTORS: usize = 8;
 /// The cycles before a sum can be added to again.
 const LATENCY: f64 = 4.0;
 
@@ -88,7 +90,9 @@ impl Tile {
     }
 
     fn cycles(self, sizes: Sizes) -> f64 {
-        let pieces = |total: usize, size: usize| [(total / size, size), (usize::from(total % size > 0), total % size)];
+        let pieces = |total: usize, size: usize| {
+            [(total / size, size), (usize::from(!total.is_multiple_of(size)), total % size)]
+        };
         let mut cycles = if self.method == Method::Paired { self.balancing_cycles(sizes) } else { 0.0 };
         for (tiles, rows) in pieces(sizes.rows, self.rows) {
             for (panels, vectors) in pieces(sizes.columns.div_ceil(self.lanes), self.vectors) {
@@ -100,7 +104,7 @@ impl Tile {
 
     /// Two sweeps and three sums across lanes for each row, and undoing the scales for each result.
     fn balancing_cycles(self, sizes: Sizes) -> f64 {
-        (sizes.rows * (40 + (3 * sizes.depth + 2 * sizes.columns) / self.lanes)) as f64
+        sizes.rows as f64 * (12.0 + (2.5 * sizes.depth as f64 + 1.5 * sizes.columns as f64) / self.lanes as f64)
     }
 
     /// Two multiplications, two additions and two loads can start in each cycle.

@@ -1,9 +1,10 @@
 //! Micro-kernels: one register tile of a product, shared by every kernel that needs it.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use kiln_loops::{Builder, Function, Linkage, Operand, Scalar, Val};
 
 use super::method::{Method, Tile};
+use super::pairing::Scales;
 use crate::kernels::frame::{Frame, LINE};
 
 /// A micro-kernel.
@@ -12,12 +13,12 @@ use crate::kernels::frame::{Frame, LINE};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Micro {
     pub tile: Tile,
-    /// The panel's steps are in the order of [`interleaved`].
-    pub interleaved: bool,
+    /// Both factors are balanced for pairing, and the panel's steps are in the order of [`interleaved`].
+    pub balanced: bool,
     /// The panel holds `bfloat16`: two vectors in the low and high halves of the lanes of one.
     pub narrow: bool,
-    /// It fetches other memory into the cache as it goes.
-    pub prefetches: bool,
+    /// How many lines of other memory it fetches into the cache in each iteration.
+    pub fetches: usize,
 }
 
 /// The arguments of a micro-kernel.
@@ -28,6 +29,8 @@ pub struct Operands<'b> {
     pub sums: Strip<'b>,
     /// Whether to add to the sums that are there.
     pub resume: Val<'b>,
+    /// How to undo the balancing, if there was any.
+    pub scales: Option<Scales<'b>>,
 }
 
 /// Rows of memory.
@@ -39,6 +42,15 @@ pub struct Strip<'b> {
 }
 
 impl<'b> Strip<'b> {
+    pub fn param(b: &'b Builder) -> Strip<'b> {
+        Strip { start: b.param(Scalar::Ptr), stride: b.param(Scalar::I64) }
+    }
+
+    /// The same rows, with a stride that is known at compile time if there is one.
+    pub fn with_static_stride(self, stride: Option<i64>) -> Strip<'b> {
+        Strip { stride: stride.map_or(self.stride, |stride| self.stride.like(stride)), ..self }
+    }
+
     pub fn row(self, row: impl Operand<'b>) -> Val<'b> {
         self.start.offset(self.stride * row)
     }
@@ -56,31 +68,34 @@ pub struct Panel<'b> {
     /// In steps, each a [`Method::group`] of elements.
     depth: Val<'b>,
     ahead: Strip<'b>,
+    /// Whether so many tiles share the fetching that one line in each iteration is enough.
+    leisurely: Val<'b>,
 }
 
 /// The position along the depth of each step of a panel: runs of three vectors' worth go first of each, second of
 /// each and so on, so that whole vectors of the left factor pair up. What remains is in order.
 pub fn interleaved(depth: usize, lanes: usize) -> impl Iterator<Item = usize> {
     let run = 3 * lanes;
-    (0..depth).map(
-        move |step| if step < depth / run * run { step / run * run + step % 3 * lanes + step % run / 3 } else { step },
-    )
+    let position = move |step: usize| step / run * run + step % 3 * lanes + step % run / 3;
+    (0..depth).map(move |step| if step < depth / run * run { position(step) } else { step })
 }
 
 impl Micro {
+    /// The micro-kernel for a tile. If the weights are `streamed`, two tiles fetch as much as one reads.
+    pub fn new(tile: Tile, narrow: bool, streamed: bool) -> Micro {
+        let micro = Micro { tile, balanced: tile.method == Method::Paired, narrow, fetches: 0 };
+        Micro { fetches: if streamed { micro.iteration_bytes().div_ceil(2 * LINE) } else { 0 }, ..micro }
+    }
+
     /// The bytes of the panel for one step.
     pub fn step_bytes(self) -> usize {
         let vectors = if self.narrow { self.tile.vectors.div_ceil(2) } else { self.tile.vectors };
         vectors * self.tile.scalar().x(self.tile.lanes).size()
     }
 
-    /// How many lines it fetches in one step.
-    pub fn fetches(self) -> usize {
-        self.step_bytes().div_ceil(2 * LINE)
-    }
-
-    pub fn with_rows(self, rows: usize) -> Micro {
-        Micro { tile: Tile { rows, ..self.tile }, ..self }
+    /// What decides how its panels are packed.
+    pub fn format(self) -> Micro {
+        Micro { fetches: 0, ..self.with_rows(1) }
     }
 
     /// Runs `body` on the first row and the number of rows of each tile among `rows`, with `depth` steps of the
@@ -93,11 +108,14 @@ impl Micro {
         body: impl FnOnce(Val<'b>, Val<'b>, Panel<'b>),
     ) {
         let (b, height) = (rows.builder(), self.tile.rows);
-        let stride = (b.index(self.step_bytes()) / (rows.div_ceil(height) * self.fetches())).min(LINE);
+        let tiles = rows.div_ceil(height);
+        let leisurely = (tiles * LINE).ge(self.iteration_bytes());
+        let fetches = leisurely.select(b.index(1), self.fetches.max(1));
+        let stride = b.index(self.iteration_bytes()).div_ceil(tiles * fetches).min(LINE);
         b.fold(0, rows, height, &[start.offset(depth * self.step_bytes())], |first, next| {
             let ahead = Strip { start: next[0], stride };
-            body(first, (rows - first).min(height), Panel { start, depth, ahead });
-            vec![ahead.row(depth * self.fetches())]
+            body(first, (rows - first).min(height), Panel { start, depth, ahead, leisurely });
+            vec![ahead.row(depth / self.steps_per_iteration() * fetches)]
         });
     }
 
@@ -109,77 +127,106 @@ impl Micro {
         all: Option<usize>,
         operands: Operands<'b>,
     ) {
-        let most = self.tile.rows;
+        let (b, most) = (frame.b, self.tile.rows);
+        let declined = operands.scales.map_or(b.int(Scalar::Bool, 0), Scales::declined);
+        let ordinary =
+            Micro { tile: Tile { method: Method::Plain(self.tile.method.sum()), ..self.tile }, fetches: 0, ..self };
+        b.when(declined, || ordinary.call(frame, operands));
+
+        let may_be_leisurely =
+            self.fetches > 1 && all.is_none_or(|all| all.div_ceil(most) * LINE >= self.iteration_bytes());
+        let leisurely = operands.panel.leisurely & b.int(Scalar::Bool, may_be_leisurely.into()) & rows.eq(most);
+        b.when(!declined & leisurely, || Micro { fetches: 1, ..self }.call(frame, operands));
         for height in (1..=most).rev().filter(|&height| all.is_none_or(|all| height == most || height == all % most)) {
-            frame.b.when(rows.eq(height), || self.with_rows(height).call(frame, operands));
+            b.when(!declined & !leisurely & rows.eq(height), || self.with_rows(height).call(frame, operands));
         }
     }
 
-    pub fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
-        let Operands { left, panel: Panel { start, depth, ahead }, sums, resume } = operands;
+    fn with_rows(self, rows: usize) -> Micro {
+        Micro { tile: Tile { rows, ..self.tile }, ..self }
+    }
+
+    fn steps_per_iteration(self) -> usize {
+        if self.balanced { 3 } else { 1 }
+    }
+
+    fn iteration_bytes(self) -> usize {
+        self.steps_per_iteration() * self.step_bytes()
+    }
+
+    fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
+        let Operands { left, panel: Panel { start, depth, ahead, .. }, sums, resume, scales } = operands;
         let key = (self, left.stride.as_int());
         let name = match frame.kernels.micros.get(&key) {
             Some(name) => name.clone(),
             None => frame.kernels.function(self.function(key.1)),
         };
-        frame.b.call_void(
-            &name,
-            &[left.start, left.stride, start, depth, ahead.start, ahead.stride, sums.start, sums.stride, resume],
-        );
+        let mut arguments =
+            vec![left.start, left.stride, start, depth, ahead.start, ahead.stride, sums.start, sums.stride, resume];
+        arguments.extend(scales.iter().flat_map(Scales::arguments));
+        frame.b.call_void(&name, &arguments);
         frame.kernels.micros.insert(key, name);
     }
 
     /// A static stride saves the address arithmetic for each row.
     fn function(self, left_stride: Option<i64>) -> Function {
         Builder::function(&format!("tile{}x{}", self.tile.rows, self.tile.columns()), Linkage::Kernel, |b| {
-            let strip = || Strip { start: b.param(Scalar::Ptr), stride: b.param(Scalar::I64) };
-            let (left, panel) =
-                (strip(), Panel { start: b.param(Scalar::Ptr), depth: b.param(Scalar::I64), ahead: strip() });
-            let left = Strip { stride: left_stride.map_or(left.stride, |stride| b.index(stride)), ..left };
-            self.body(Operands { left, panel, sums: strip(), resume: b.param(Scalar::Bool) });
+            let left = Strip::param(b).with_static_stride(left_stride);
+            let (start, depth, ahead) = (b.param(Scalar::Ptr), b.param(Scalar::I64), Strip::param(b));
+            let panel = Panel { start, depth, ahead, leisurely: b.int(Scalar::Bool, 0) };
+            let (sums, resume) = (Strip::param(b), b.param(Scalar::Bool));
+            self.body(Operands { left, panel, sums, resume, scales: self.balanced.then(|| Scales::params(b)) });
             None
         })
     }
 
     fn body(self, operands: Operands) {
         let Tile { rows, vectors, lanes, .. } = self.tile;
-        let (b, ty) = (operands.resume.builder(), self.tile.scalar().x(lanes));
-        let place = |(row, vector): (usize, usize)| operands.sums.row(row).offset(vector * ty.size());
-        let places = (0..rows).cartesian_product(0..vectors).map(place).collect_vec();
+        let (b, ty, depth) = (operands.resume.builder(), self.tile.scalar().x(lanes), operands.panel.depth);
+        let places = (0..rows)
+            .cartesian_product(0..vectors)
+            .map(|(row, vector)| operands.sums.row(row).offset(vector * ty.size()));
+        let places = places.collect_vec();
         let resumed = || places.iter().map(|place| place.load(ty)).collect();
         let mut sums = b.branch(operands.resume, resumed, || vec![b.int(ty, 0); places.len()]);
 
         let mut done = b.index(0);
-        if self.interleaved {
-            done = operands.panel.depth - operands.panel.depth % (3 * lanes);
-            sums = b.fold(0, done, 3 * lanes, &sums, |run, sums| {
-                b.fold(0, lanes, 1, sums, |lane, sums| self.triple(operands, run + lane, run + lane * 3, sums))
+        if self.balanced {
+            done = depth - depth % (3 * lanes);
+            sums = b.fold(0, depth / (3 * lanes), 1, &sums, |run, sums| {
+                b.fold(0, lanes, 1, sums, |lane, sums| {
+                    self.fetch(operands, run * lanes + lane);
+                    self.triple(operands, run * (3 * lanes) + lane, (run * lanes + lane) * 3, sums)
+                })
             });
         }
-        sums = b.fold(done, operands.panel.depth, 1, &sums, |step, sums| {
-            self.fetch(operands, step, 0);
+        sums = b.fold(done, depth, 1, &sums, |step, sums| {
+            if !self.balanced {
+                self.fetch(operands, step);
+            }
             self.single(sums, |row| self.left(operands, row, step, 0), &self.right(operands, step, 0))
         });
-        places.iter().zip(sums).for_each(|(place, sum)| place.store(sum));
+        if let Some(scales) = operands.scales {
+            sums = scales.unbalance(self.tile, sums);
+        }
+        izip!(places, sums).for_each(|(place, sum)| place.store(sum));
     }
 
     /// Three steps of an interleaved panel, which begin at `position` of the left factor.
     fn triple<'b>(self, operands: Operands<'b>, position: Val<'b>, step: Val<'b>, sums: &[Val<'b>]) -> Vec<Val<'b>> {
         let left = |row, third: usize| self.left(operands, row, position, third * self.tile.lanes);
-        let single =
-            |sums: &[Val<'b>], third| self.single(sums, |row| left(row, third), &self.right(operands, step, third));
-        (0..3).for_each(|third| self.fetch(operands, step, third));
+        let right = |third: usize| self.right(operands, step, third);
         if self.tile.method != Method::Paired {
-            return (0..3).fold(sums.to_vec(), |sums, third| single(&sums, third));
+            return (0..3).fold(sums.to_vec(), |sums, third| self.single(&sums, |row| left(row, third), &right(third)));
         }
-        let [b0, b1, b2] = [0, 1, 2].map(|third| self.right(operands, step, third));
-        let mut next = Vec::new();
-        for (row, sums) in sums.chunks(self.tile.vectors).enumerate() {
+        let [b0, b1, b2] = [0, 1, 2].map(right);
+        let row = |(row, sums): (usize, &[Val<'b>])| {
             let [a0, a1, a2] = [0, 1, 2].map(|third| left(row, third));
-            let sums = sums.iter().enumerate();
-            next.extend(sums.map(|(at, &sum)| a2.mul_add(b2[at], (a0 + b1[at]).mul_add(a1 + b0[at], sum))));
-        }
-        next
+            izip!(sums, &b0, &b1, &b2)
+                .map(|(&sum, &b0, &b1, &b2)| a2.mul_add(b2, (a0 + b1).mul_add(a1 + b0, sum)))
+                .collect_vec()
+        };
+        sums.chunks(self.tile.vectors).enumerate().flat_map(row).collect()
     }
 
     fn single<'b>(self, sums: &[Val<'b>], left: impl Fn(usize) -> Val<'b>, right: &[Val<'b>]) -> Vec<Val<'b>> {
@@ -191,7 +238,7 @@ impl Micro {
         };
         let row = |(row, sums): (usize, &[Val<'b>])| {
             let a = left(row);
-            sums.iter().zip(right).map(|(&sum, &b)| multiply_add(sum, a, b)).collect_vec()
+            izip!(sums, right).map(|(&sum, &b)| multiply_add(sum, a, b)).collect_vec()
         };
         sums.chunks(self.tile.vectors).enumerate().flat_map(row).collect()
     }
@@ -199,8 +246,7 @@ impl Micro {
     fn left<'b>(self, operands: Operands<'b>, row: usize, position: Val<'b>, further: usize) -> Val<'b> {
         let scalar = self.tile.scalar();
         let column = Strip { start: operands.left.start.element(scalar, position), ..operands.left };
-        let address = column.row(row).element(scalar, further);
-        address.load(scalar).splat(self.tile.lanes)
+        column.row(row).element(scalar, further).load(scalar).splat(self.tile.lanes)
     }
 
     fn right<'b>(self, operands: Operands<'b>, step: Val<'b>, further: usize) -> Vec<Val<'b>> {
@@ -209,15 +255,13 @@ impl Micro {
         let load = |vector: usize| start.offset(further * self.step_bytes() + vector * ty.size()).load(ty);
         let widened = |vector: usize| {
             let both = load(vector / 2).bitcast(Scalar::U32);
-            if vector % 2 == 0 { both << 16 } else { both & 0xffff_0000_i64 }.bitcast(Scalar::F32)
+            if vector.is_multiple_of(2) { both << 16 } else { both & 0xffff_0000_i64 }.bitcast(Scalar::F32)
         };
         (0..self.tile.vectors).map(|vector| if self.narrow { widened(vector) } else { load(vector) }).collect()
     }
 
-    fn fetch<'b>(self, operands: Operands<'b>, step: Val<'b>, further: usize) {
-        let ahead = operands.panel.ahead.skip(step * self.fetches());
-        for line in (0..self.fetches()).filter(|_| self.prefetches) {
-            ahead.row(further * self.fetches() + line).prefetch(2);
-        }
+    fn fetch<'b>(self, operands: Operands<'b>, iteration: Val<'b>) {
+        let ahead = operands.panel.ahead.skip(iteration * self.fetches);
+        (0..self.fetches).for_each(|line| ahead.row(line).prefetch(2));
     }
 }

@@ -8,6 +8,7 @@ mod balance;
 mod factors;
 mod method;
 mod micro;
+mod pairing;
 mod panels;
 mod plan;
 mod winograd;
@@ -21,10 +22,10 @@ use kiln_tensor::{DType, Dim, Var};
 
 use super::blocks::Rows;
 use super::frame::{Buffer, Frame, padded};
-use balance::Balancer;
-use method::{Method, Tile};
+use method::Method;
 pub use micro::Micro;
 use micro::{Operands, Strip};
+use pairing::Pairing;
 pub use plan::Plan;
 pub use winograd::Winograd;
 
@@ -41,7 +42,7 @@ pub struct Product<'b> {
     right: Buffer<'b>,
     /// Where the panels of the current batch item begin, in bytes.
     right_offset: Dim,
-    balancer: Option<Balancer<'b>>,
+    pairing: Option<Pairing<'b>>,
     sums: Buffer<'b>,
     epilogue: Assignment,
 }
@@ -59,8 +60,8 @@ impl<'b> Product<'b> {
         let (tile, [left_type, right_type]) = (plan.tile(), plan.tile().method.factors());
         let (height, length) = (rows.height.next_multiple_of(tile.rows), padded(left_type, factors.length()));
 
-        let left =
-            (plan.left_stride.is_none() || plan.balance.is_some()).then(|| frame.scratch(left_type, &length * height));
+        let left = (plan.left_stride.is_none() || !plan.balances.is_empty())
+            .then(|| frame.scratch(left_type, &length * height));
         let pack_left = left.filter(|_| plan.left_stride.is_none()).map(|buffer| {
             let (target, value) = (buffer.at(row.index() * &length + factors.position()), factors.left.cast(left_type));
             frame
@@ -68,7 +69,7 @@ impl<'b> Product<'b> {
         });
 
         let (right, right_offset, pack_right) = if let Some(weights) = &factors.weights {
-            let name = weights.clone().store(frame.kernels, plan.micros, plan.balance.clone());
+            let name = weights.clone().store(frame.kernels, plan.micros, plan.balances.clone());
             (frame.data(DType::U8, name), Var::position(&rows.batch) * plan.right_bytes(), None)
         } else {
             let buffer = frame.scratch(right_type, plan.panels() * tile.columns() * plan.steps());
@@ -82,15 +83,14 @@ impl<'b> Product<'b> {
             )
         };
 
-        let balancer = plan.balance.as_ref().map(|balance| balance.bind(frame, height));
+        let pairing = (!plan.balances.is_empty()).then(|| Pairing::new(frame, &plan.balances, tile, height));
         let sums = frame
             .scratch(tile.method.sum(), tile.columns() * if plan.chunk(frame).is_some() { height } else { tile.rows });
         let sum = sums.at(row.index() * tile.columns() + column.index());
-        let sum = balancer.iter().fold(sum, |sum, balancer| balancer.unbalance(sum, row.index(), column.index()));
         let epilogue = epilogue(formula, slot, product, &sum).without(&rows.batch);
         let epilogue = frame.with_constants(epilogue.merged(&rows.axes, row).merged(&product.columns, column));
         let static_rows = row.extent.as_usize().filter(|_| rows.granule.is_multiple_of(tile.rows));
-        Product { plan, static_rows, pack_left, left, pack_right, right, right_offset, balancer, sums, epilogue }
+        Product { plan, static_rows, pack_left, left, pack_right, right, right_offset, pairing, sums, epilogue }
     }
 
     pub fn name(&self) -> &'static str {
@@ -169,11 +169,10 @@ impl<'b> Product<'b> {
             frame.emitter.indices.bind(row, block.start);
             Strip { start: frame.emitter.address(&factors.left), stride: frame.value(stride) * dtype.size() }
         });
-        let source = in_place.or(packed).expect("the factor is packed unless it is read in place");
-        if let Some((balancer, packed)) = self.balancer.as_ref().zip(packed) {
-            balancer.balance(frame, block, self.plan.tile().rows, [source, packed]);
+        if let Some((pairing, packed)) = self.pairing.zip(packed) {
+            pairing.balance(frame, frame.b.index(0), block.end - block.start, in_place, packed);
         }
-        packed.unwrap_or(source)
+        packed.or(in_place).expect("the factor is packed unless it is read in place")
     }
 
     fn emit_panel(
@@ -193,20 +192,22 @@ impl<'b> Product<'b> {
             let depth = chunk.map_or(steps, |chunk| (steps - first_step).min(chunk));
             let is_last = chunk.map_or(b.int(Scalar::Bool, 1), |chunk| (first_step + chunk).ge(steps));
             let right = right.offset(first_step * micro.step_bytes());
-            micro.for_each_tile(block.end - block.start, right, depth, |first_row, rows, panel| {
+            micro.for_each_tile(block.end - block.start, right, depth, |first_row, rows, steps| {
                 let left = Strip { start: left.row(first_row).element(tile.scalar(), first_step), ..left };
                 let sums = Strip { start: self.sums.start, stride: b.index(tile.columns() * tile.scalar().size()) };
                 let sums = if chunk.is_some() { sums.skip(first_row) } else { sums };
-                let operands = Operands { left, panel, sums, resume: first_step.ne(0) };
-                let declined = self.balancer.map_or(b.int(Scalar::Bool, 0), |balancer| balancer.declined(first_row));
-                let ordinary = Micro { tile: Tile { method: Method::Plain(DType::F32), ..micro.tile }, ..micro };
-                b.when(declined, || ordinary.call(frame, operands));
-                b.when(!declined, || micro.call_for_rows(frame, rows, self.static_rows, operands));
+                let scales = self.pairing.map(|pairing| pairing.scales(b.index(0), first_row, panel, is_last));
+                let start = block.start + first_row;
+                let spans = [Span::new(&block.var, start, start + rows), columns.clone()];
+                b.when(is_last, || frame.prefetch(&self.epilogue, &spans, micro.tile.columns()));
+                micro.call_for_rows(
+                    frame,
+                    rows,
+                    self.static_rows,
+                    Operands { left, panel: steps, sums, resume: first_step.ne(0), scales },
+                );
                 b.when(is_last, || {
-                    let start = block.start + first_row;
                     frame.slide(Buffer { start: sums.start, ..self.sums }, start * tile.columns() + columns.start);
-                    self.balancer.iter().for_each(|balancer| balancer.select_tile(frame, block.start, first_row));
-                    let spans = [Span::new(&block.var, start, start + rows), columns.clone()];
                     frame.emit_across(&self.epilogue, &spans, tile.lanes, micro.tile.vectors);
                 });
             });

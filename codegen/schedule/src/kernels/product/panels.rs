@@ -43,17 +43,18 @@ impl Matrices {
         matches!(self.view.dtype(), DType::F32 | DType::F16 | DType::BF16)
     }
 
-    /// Reads `[depth, columns]` of the matrix at offset `item` into `out`, row-major.
-    pub fn floats(&self, item: i64, columns: &[i64], out: &mut Vec<f32>) {
-        fn read(read: impl Fn(i64) -> f32, item: i64, depth: &[i64], columns: &[i64], out: &mut Vec<f32>) {
-            depth.iter().for_each(|&row| out.extend(columns.iter().map(|&column| read(item + row + column))));
+    /// Some columns of the matrix at offset `item`, row-major.
+    pub fn floats(&self, item: i64, columns: &[i64]) -> Vec<f32> {
+        fn read(element: impl Fn(i64) -> f32, item: i64, depth: &[i64], columns: &[i64]) -> Vec<f32> {
+            let mut floats = Vec::with_capacity(depth.len() * columns.len());
+            depth.iter().for_each(|&row| floats.extend(columns.iter().map(|&column| element(item + row + column))));
+            floats
         }
-        out.clear();
         let (half, brain) = (self.view.reader::<f16>(), self.view.reader::<bf16>());
         match self.view.dtype() {
-            DType::F16 => read(|offset| half(offset).into(), item, &self.depth, columns, out),
-            DType::BF16 => read(|offset| brain(offset).into(), item, &self.depth, columns, out),
-            _ => read(self.view.reader::<f32>(), item, &self.depth, columns, out),
+            DType::F16 => read(|offset| half(offset).into(), item, &self.depth, columns),
+            DType::BF16 => read(|offset| brain(offset).into(), item, &self.depth, columns),
+            _ => read(self.view.reader::<f32>(), item, &self.depth, columns),
         }
     }
 
@@ -68,22 +69,21 @@ impl Matrices {
     }
 
     /// Adds the panels to the module: those of `full`, then one of `last` if any columns remain.
-    pub fn store(self, kernels: &mut Kernels, [full, last]: [Micro; 2], balance: Option<Arc<Balance>>) -> Arc<str> {
+    pub fn store(self, kernels: &mut Kernels, [full, last]: [Micro; 2], balances: Arc<[Balance]>) -> Arc<str> {
         let steps = self.depth.len().div_ceil(full.tile.method.group());
         let micro = move |columns: &[i64]| if columns.len() == full.tile.columns() { full } else { last };
         let panels = self.columns.chunks(full.tile.columns());
         let size = self.batch.len() * steps * panels.map(|columns| micro(columns).step_bytes()).sum::<usize>();
-        let source = self.source(full.with_rows(1));
+        let source = self.source(full.format());
         let fill = move |mut out: &mut [u8]| {
-            let mut floats = Vec::new();
             for (&item, (panel, columns)) in
                 self.batch.iter().cartesian_product(self.columns.chunks(full.tile.columns()).enumerate())
             {
                 let micro = micro(columns);
                 let bytes = out.split_off_mut(..steps * micro.step_bytes()).expect("the size counts every panel");
                 if micro.tile.method.sum() == DType::F32 {
-                    self.floats(item, columns, &mut floats);
-                    balance.iter().for_each(|balance| balance.apply(&mut floats, panel * full.tile.columns()));
+                    let mut floats = self.floats(item, columns);
+                    balances.iter().for_each(|balance| balance.apply(&mut floats, panel * full.tile.columns()));
                     pack_floats(micro, &floats, columns.len(), bytes);
                 } else {
                     self.pack_as_they_are(micro, item, columns, bytes);
@@ -112,7 +112,7 @@ impl Matrices {
 /// Packs a row-major matrix that is `width` columns wide as one panel.
 pub fn pack_floats(micro: Micro, floats: &[f32], width: usize, out: &mut [u8]) {
     let (depth, lanes) = (floats.len() / width, micro.tile.lanes);
-    let order = if micro.interleaved { interleaved(depth, lanes).collect_vec() } else { (0..depth).collect() };
+    let order = if micro.balanced { interleaved(depth, lanes).collect_vec() } else { (0..depth).collect() };
     for (step, position) in out.chunks_exact_mut(micro.step_bytes()).zip(order) {
         let row = &floats[position * width..][..width];
         if !micro.narrow {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kiln_graph::formula::Contraction;
 use kiln_graph::lower::merging;
 use kiln_tensor::{DType, Dim, Var};
 
 use super::balance::Balance;
 use super::factors::Factors;
-use super::method::{Method, Sizes, Tile};
+use super::method::{MOST_VECTORS, Method, Sizes, Tile};
 use super::micro::Micro;
 use crate::kernels::blocks::Rows;
 use crate::kernels::frame::Frame;
@@ -21,7 +22,8 @@ pub struct Plan {
     pub(super) factors: Factors,
     /// The micro-kernels of a whole panel and of the last one.
     pub(super) micros: [Micro; 2],
-    pub(super) balance: Option<Arc<Balance>>,
+    /// One if products are paired, and otherwise none.
+    pub(super) balances: Arc<[Balance]>,
     /// The stride between rows, if the left factor can be read where it lies.
     pub(super) left_stride: Option<Dim>,
     pub(super) row: Var,
@@ -48,8 +50,20 @@ impl Plan {
         let [rows, columns, depth] =
             [&row.extent, &column.extent, &factors.length()].map(|size| size.estimate().max(1) as usize);
         // A symbolic width is padded to whole panels, so those must be narrow.
-        let most_vectors = if column.extent.as_i64().is_some() { 8 } else { 2 };
-        let (tile, balance) = factors.choose(frame, Sizes { rows, columns, depth }, most_vectors);
+        let most_vectors = if column.extent.as_i64().is_some() { MOST_VECTORS } else { 2 };
+        let tiles = factors
+            .methods(frame)
+            .into_iter()
+            .map(|method| Tile::best(frame.target(), method, Sizes { rows, columns, depth }, most_vectors));
+        let balanced = |(tile, _): (Tile, f64)| match (&factors.weights, tile.method) {
+            (Some(weights), Method::Paired) => Some((
+                tile,
+                Balance::of(columns, tile.lanes, |stripe| vec![weights.floats(0, &weights.columns[stripe])])?,
+            )),
+            _ => Some((tile, Vec::new())),
+        };
+        let (tile, balances) =
+            tiles.sorted_by(|a, b| a.1.total_cmp(&b.1)).find_map(balanced).expect("the ordinary method always applies");
 
         let streamed = depth.saturating_mul(columns) > frame.target().cache_bytes / 4 / tile.method.factors()[1].size();
         let may_narrow = row.extent.as_i64().is_none_or(|rows| rows <= FEW_ROWS) && tile.method.sum() == DType::F32;
@@ -57,17 +71,17 @@ impl Plan {
             && may_narrow
             && tile.vectors > 1
             && factors.weights.as_ref().is_some_and(|weights| weights.is_narrow());
-        let full = Micro { tile, interleaved: tile.method == Method::Paired, narrow, prefetches: streamed };
+        let full = Micro::new(tile, narrow, streamed);
         // Panels that are packed at run time are all as wide as a whole one.
         let vectors =
             if factors.weights.is_some() { (columns - 1) % tile.columns() / tile.lanes + 1 } else { tile.vectors };
-        let micros = [full, Micro { tile: Tile { vectors, ..tile }, ..full }];
+        let micros = [full, Micro::new(Tile { vectors, ..tile }, narrow, streamed)];
         Plan {
             left_stride: left_stride(frame, &factors, tile.method, &row),
             product,
             factors,
             micros,
-            balance,
+            balances: balances.into(),
             row,
             column,
         }
@@ -75,6 +89,10 @@ impl Plan {
 
     pub fn tile(&self) -> Tile {
         self.micros[0].tile
+    }
+
+    pub fn has_weights(&self) -> bool {
+        self.factors.weights.is_some()
     }
 
     pub fn panels(&self) -> Dim {

@@ -9,12 +9,9 @@ use kiln_tensor::Var;
 use super::transform::{Matrix, along_each_axis};
 use super::window::Window;
 use crate::kernels::Kernels;
-use crate::kernels::product::balance::RARELY;
+use crate::kernels::product::balance::{Balance, RARELY, STRIPE};
 use crate::kernels::product::micro::Micro;
 use crate::kernels::product::panels::{Matrices, pack_floats};
-
-/// The columns that are read at a time.
-const STRIPE: usize = 64;
 
 /// Where the taps of each transformed filter are.
 pub struct Filters {
@@ -49,9 +46,9 @@ impl Filters {
     ///
     /// None if a weight is not finite, or if many are zero: a large input there must not reach the output.
     pub fn energies(&self) -> Option<Vec<f32>> {
-        let (mut energies, mut zeros, mut floats) = (vec![0.0; self.taps.len()], vec![0; self.taps.len()], Vec::new());
+        let (mut energies, mut zeros) = (vec![0.0; self.taps.len()], vec![0; self.taps.len()]);
         for columns in self.weights.columns.chunks(STRIPE) {
-            self.weights.floats(0, columns, &mut floats);
+            let floats = self.weights.floats(0, columns);
             let live = (0..columns.len())
                 .map(|at| floats[at..].iter().step_by(columns.len()).any(|&w| w != 0.0))
                 .collect_vec();
@@ -69,15 +66,25 @@ impl Filters {
         usable.then(|| energies.iter().map(|energy| (energy / largest) as f32).collect())
     }
 
+    /// The scales that pairing needs at each point.
+    pub fn balances(&self, lanes: usize) -> Option<Vec<Balance>> {
+        Balance::of(self.weights.columns.len(), lanes, |stripe| self.transformed(&self.weights.columns[stripe]))
+    }
+
     /// Adds the filters to the module, as `[panel, point, step, column]`.
-    pub fn store(self, kernels: &mut Kernels, micro: Micro) -> Arc<str> {
+    pub fn store(self, kernels: &mut Kernels, micro: Micro, balances: Vec<Balance>) -> Arc<str> {
         let points: usize = self.transforms.iter().map(Vec::len).product();
         let (width, point_bytes) = (micro.tile.columns(), self.taps.len() * micro.step_bytes());
         let size = self.weights.columns.len().div_ceil(width) * points * point_bytes;
-        let source = self.weights.source((micro.with_rows(1), &self.transforms, &self.taps[0]));
+        let source = self.weights.source((micro.format(), &self.transforms, &self.taps[0]));
         let fill = move |out: &mut [u8]| {
-            for (panel, columns) in izip!(out.chunks_mut(points * point_bytes), self.weights.columns.chunks(width)) {
-                for (out, floats) in izip!(panel.chunks_mut(point_bytes), self.transformed(columns)) {
+            for (first, panel, columns) in
+                izip!((0..).step_by(width), out.chunks_mut(points * point_bytes), self.weights.columns.chunks(width))
+            {
+                for (point, out, mut floats) in izip!(0.., panel.chunks_mut(point_bytes), self.transformed(columns)) {
+                    if micro.balanced {
+                        balances[point].apply(&mut floats, first);
+                    }
                     pack_floats(micro, &floats, columns.len(), out);
                 }
             }
@@ -87,8 +94,7 @@ impl Filters {
 
     /// For each point, a row-major matrix of the remaining steps by `columns`.
     fn transformed(&self, columns: &[i64]) -> Vec<Vec<f32>> {
-        let mut floats = Vec::new();
-        self.weights.floats(0, columns, &mut floats);
+        let floats = self.weights.floats(0, columns);
         let lengths = self.transforms.iter().map(|matrix| matrix[0].len()).collect_vec();
         let multiply = |axis: usize, line: &[f64]| {
             self.transforms[axis].iter().map(|row| izip!(row, line).map(|(a, b)| a * b).sum()).collect()

@@ -16,8 +16,9 @@ use kiln_loops::{BinaryOp, Scalar, Val};
 use kiln_tensor::{DType, Dim, Shape, Tensor, Var};
 
 use super::factors::Factors;
-use super::method::Sizes;
+use super::method::{Method, Sizes};
 use super::micro::{Micro, Operands, Strip};
+use super::pairing::Pairing;
 use super::{Plan, epilogue};
 use crate::Precision;
 use crate::kernels::frame::{Buffer, Frame, padded};
@@ -47,6 +48,7 @@ pub struct Winograd<'b> {
     height: usize,
     filters: Buffer<'b>,
     energies: Buffer<'b>,
+    pairing: Option<Pairing<'b>>,
     /// `[point, tile, step]`
     inputs: Buffer<'b>,
     /// `[tile, point, column of the panel]`
@@ -74,11 +76,14 @@ impl<'b> Winograd<'b> {
         let column = Var::fresh(weights.columns.len());
         let rows = Var::count(&product.rows).estimate() as usize;
         let sizes = Sizes { rows, columns: weights.columns.len(), depth: weights.depth.len() };
-        let choice = window::choose(frame.target(), &factors, &product.rows, sizes);
-        let Choice { windows, tile, .. } =
-            choice.filter(|choice| choice.cycles < 0.95 * factors.direct_cycles(frame, sizes))?;
-        let filters = Filters::new(weights, &factors.depth, &windows);
-        let energies = Tensor::vector(&filters.energies()?);
+        let prepare = |Choice { windows, tile, .. }| {
+            let filters = Filters::new(weights.clone(), &factors.depth, &windows);
+            let energies = Tensor::vector(&filters.energies()?);
+            let balances = if tile.method == Method::Paired { filters.balances(tile.lanes)? } else { Vec::new() };
+            Some((windows, tile, filters, energies, balances))
+        };
+        let choices = window::choices(frame.target(), &factors, &factors.methods(frame), &product.rows, sizes);
+        let (windows, tile, filters, energies, balances) = choices.into_iter().find_map(prepare)?;
 
         let window_of = |axis: &Var| windows.iter().find(|window| window.axis == *axis);
         let grid: Shape =
@@ -93,12 +98,7 @@ impl<'b> Winograd<'b> {
         let points: usize = windows.iter().map(|window| window.transform.points()).product();
         let (steps, width) = (energies.len(), tile.columns());
         let cache = frame.target().cache_bytes;
-        let micro = Micro {
-            tile,
-            interleaved: false,
-            narrow: false,
-            prefetches: 4 * points * steps * sizes.columns > cache / 4,
-        };
+        let micro = Micro::new(tile, false, 4 * points * steps * sizes.columns > cache / 4);
         let height = (cache / 2 / (4 * points * (steps + width)))
             .clamp(24, 48)
             .min(tiles.extent.as_usize().unwrap_or(usize::MAX));
@@ -124,7 +124,8 @@ impl<'b> Winograd<'b> {
         let finished = epilogue(formula, kernel.operands(), &product, &output);
         let epilogue = in_tile(&finished.target, &finished.value);
 
-        let [filters, energies] = [filters.store(frame.kernels, micro), frame.kernels.constant(&energies)];
+        let pairing = micro.balanced.then(|| Pairing::new(frame, &balances, tile, height));
+        let [filters, energies] = [filters.store(frame.kernels, micro, balances), frame.kernels.constant(&energies)];
         Some(Winograd {
             filters: frame.data(DType::U8, filters),
             energies: frame.data(DType::F32, energies),
@@ -132,6 +133,7 @@ impl<'b> Winograd<'b> {
             sums: frame.scratch(DType::F32, padded(DType::F32, points * width) * height),
             declined: frame.scratch(DType::Bool, height),
             tile: tiles,
+            pairing,
             windows,
             micro,
             origins,
@@ -156,7 +158,7 @@ impl<'b> Winograd<'b> {
         for_each_block(share.tiles, shape.rows, self.height, tiles, |start, end| {
             b.for_range(start, end, 1, |tile| self.transform_inputs(frame, tile, tile - start));
             b.for_range(first_panel, end_panel, 1, |panel| {
-                self.multiply(frame, panel, end - start);
+                self.multiply(frame, panel, panel.eq(first_panel), end - start);
                 b.for_range(start, end, 1, |tile| self.finish(frame, tile, tile - start, panel));
             });
         });
@@ -261,7 +263,7 @@ impl<'b> Winograd<'b> {
         })
     }
 
-    fn multiply(&self, frame: &mut Frame<'_, 'b>, panel: Val<'b>, tiles: Val<'b>) {
+    fn multiply(&self, frame: &mut Frame<'_, 'b>, panel: Val<'b>, is_first: Val<'b>, tiles: Val<'b>) {
         let (b, micro, steps) = (frame.b, self.micro, frame.value(&Var::count(&self.depth)));
         let [tile_stride, point_stride, sums_stride] = self.strides();
         b.for_range(0, self.points(), 1, |point| {
@@ -269,9 +271,18 @@ impl<'b> Winograd<'b> {
             let left = Strip { start: self.inputs.element(point * point_stride), stride: b.index(4 * tile_stride) };
             let sums =
                 Strip { start: self.sums.element(point * micro.tile.columns()), stride: b.index(4 * sums_stride) };
-            micro.for_each_tile(tiles, right, steps, |first, rows, panel| {
-                let operands =
-                    Operands { left: left.skip(first), panel, sums: sums.skip(first), resume: b.int(Scalar::Bool, 0) };
+            if let Some(pairing) = self.pairing {
+                b.when(is_first, || pairing.balance(frame, point, tiles, None, left));
+            }
+            micro.for_each_tile(tiles, right, steps, |first, rows, steps| {
+                let scales = self.pairing.map(|pairing| pairing.scales(point, first, panel, b.int(Scalar::Bool, 1)));
+                let operands = Operands {
+                    left: left.skip(first),
+                    panel: steps,
+                    sums: sums.skip(first),
+                    resume: b.int(Scalar::Bool, 0),
+                    scales,
+                };
                 micro.call_for_rows(frame, rows, self.tile.extent.as_usize(), operands);
             });
         });

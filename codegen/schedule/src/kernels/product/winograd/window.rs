@@ -6,10 +6,12 @@ use kiln_tensor::{Dim, Var};
 use super::transform::Transform;
 use crate::Target;
 use crate::kernels::product::factors::Factors;
-use crate::kernels::product::method::{Method, Sizes, Tile};
+use crate::kernels::product::method::{MOST_VECTORS, Method, Sizes, Tile};
 
 /// The bytes of weights that one core can read from memory in a cycle.
-const STREAMING_RATE: f64 = 9.0;
+const STREAMING_RATE: f64 = 11.0;
+/// The cycles to copy one vector of a window.
+const GATHER_CYCLES: f64 = 2.0;
 /// The cycles to transform, store and reload one vector at one point.
 const TRANSFORM_CYCLES: f64 = 3.5;
 
@@ -50,10 +52,10 @@ pub struct Choice {
     pub cycles: f64,
 }
 
-/// The fastest way to transform one or two windows of a product.
-pub fn choose(target: &Target, factors: &Factors, rows: &[Var], sizes: Sizes) -> Option<Choice> {
+/// The ways to transform one or two windows of a product that beat computing it directly, the fastest first.
+pub fn choices(target: &Target, factors: &Factors, methods: &[Method], rows: &[Var], sizes: Sizes) -> Vec<Choice> {
     let dims = factors.left.varying_dims();
-    let taps = &factors.depth[..factors.depth.len().checked_sub(1)?];
+    let taps = &factors.depth[..factors.depth.len().saturating_sub(1)];
     let sliding =
         rows.iter().cartesian_product(taps).filter_map(|(axis, tap)| Some((axis, tap, dilation(&dims, axis, tap)?)));
     let sliding = sliding.unique_by(|&(axis, ..)| axis).unique_by(|&(_, tap, _)| tap).collect_vec();
@@ -67,7 +69,17 @@ pub fn choose(target: &Target, factors: &Factors, rows: &[Var], sizes: Sizes) ->
         .iter()
         .array_combinations()
         .flat_map(|pair: [_; 2]| pair.map(|window| options(window, 6)).into_iter().multi_cartesian_product());
-    single.chain(double).map(|windows| estimate(target, windows, sizes)).min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+    let gathering = GATHER_CYCLES * sizes.rows as f64 * sizes.depth.div_ceil(target.lanes()) as f64;
+    let direct =
+        methods.iter().map(|&method| multiplying(target, method, sizes).1).fold(f64::INFINITY, f64::min) + gathering;
+    let all = single
+        .chain(double)
+        .cartesian_product(methods)
+        .map(|(windows, &method)| estimate(target, method, windows, sizes));
+    all.filter(|choice| choice.cycles < 0.95 * direct)
+        .sorted_by(|a, b| a.cycles.total_cmp(&b.cycles))
+        .unique_by(|choice| choice.tile.method)
+        .collect()
 }
 
 fn dilation(dims: &[Dim], axis: &Var, tap: &Var) -> Option<usize> {
@@ -78,15 +90,21 @@ fn dilation(dims: &[Dim], axis: &Var, tap: &Var) -> Option<usize> {
     strides.iter().all(|(step, reach)| step * dilation == *reach).then_some(dilation)
 }
 
-fn estimate(target: &Target, windows: Vec<Window>, direct: Sizes) -> Choice {
+fn estimate(target: &Target, method: Method, windows: Vec<Window>, direct: Sizes) -> Choice {
     let (mut sizes, mut points) = (direct, 1);
     for window in &windows {
         sizes.rows = sizes.rows / window.axis.extent.estimate().max(1) as usize * window.tiles().estimate() as usize;
         sizes.depth = sizes.depth / window.taps() * window.pieces();
         points *= window.transform.points();
     }
-    let (tile, products) = Tile::best(target, Method::Plain(kiln_tensor::DType::F32), sizes, 8);
-    let streaming = (4 * sizes.depth * sizes.columns) as f64 / STREAMING_RATE;
+    let (tile, products) = multiplying(target, method, sizes);
     let vectors = sizes.rows * (sizes.depth.div_ceil(tile.lanes) + sizes.columns.div_ceil(tile.lanes));
-    Choice { windows, tile, cycles: points as f64 * (products.max(streaming) + TRANSFORM_CYCLES * vectors as f64) }
+    Choice { windows, tile, cycles: points as f64 * (products + TRANSFORM_CYCLES * vectors as f64) }
+}
+
+/// The tile and the cycles for one product, whose weights arrive while it runs, though never quite unnoticed.
+fn multiplying(target: &Target, method: Method, sizes: Sizes) -> (Tile, f64) {
+    let (tile, cycles) = Tile::best(target, method, sizes, MOST_VECTORS);
+    let streaming = (4 * sizes.depth * sizes.columns) as f64 / STREAMING_RATE;
+    (tile, cycles.max(streaming) + 0.3 * cycles.min(streaming))
 }

@@ -1,0 +1,61 @@
+//! Algebra on products whose prologues have been inlined.
+
+use kiln_graph::formula::{Contraction, Kind, MapOp, ReduceOp};
+use kiln_graph::{Array, Expr, Formula, Graph};
+use kiln_tensor::{DType, Dim, Var};
+
+/// A formula with the same value that does less work. `formula_of` gives what defines an array.
+pub fn cheapen<'f>(
+    graph: &Graph,
+    formula: &Formula,
+    formula_of: impl Fn(&Array) -> Option<&'f Formula>,
+) -> Option<Formula> {
+    let product = Contraction::of(formula)?;
+    let sum = divide_last(&product, formula_of).or_else(|| select_row(graph, &product))?;
+    Some(formula.map_body(|body| body.replace(&product.sum, &sum)))
+}
+
+/// Divides by a softmax's total once for each result, and not for each weight. Weights of at most 1 cannot overflow the
+/// sum much sooner than their shares would.
+fn divide_last<'f>(product: &Contraction, formula_of: impl Fn(&Array) -> Option<&'f Formula>) -> Option<Expr> {
+    let [weight, total] = product.left.as_map(MapOp::Div)? else { return None };
+    let [shifted] = formula_of(weight.as_load()?.0)?.body().as_map(MapOp::Exp)? else { return None };
+    let shift = formula_of(shifted.as_map(MapOp::Sub)?[1].as_load()?.0)?;
+    let applies = matches!(shift.body().kind(), Kind::Reduce { op: ReduceOp::Max, .. })
+        && !product.sum.dtype().is_narrow_float()
+        && product.depth.iter().all(|var| !total.depends_on(var));
+    // With nothing to sum the result is 0, whatever the total.
+    let nonempty = Var::count(&product.depth) - 1;
+    applies.then(|| {
+        let sum = (weight * &product.right).reduce_over(ReduceOp::Sum, product.depth.clone());
+        sum / Expr::guard([nonempty], total.clone(), total.like(1))
+    })
+}
+
+/// A one-hot row times a finite matrix is a row of the matrix, or zero.
+fn select_row(graph: &Graph, product: &Contraction) -> Option<Expr> {
+    let [var] = &product.depth[..] else { return None };
+    let [a, b] = product.left.as_map(MapOp::Cast)?[0].as_map(MapOp::Eq)? else { return None };
+    let (counter, class) = if a.depends_on(var) { (a, b) } else { (b, a) };
+    let matrix = graph.constant(product.right.as_load()?.0.value())?;
+    if class.depends_on(var)
+        || !counts(graph, counter, var)
+        || !matrix.to_f64s()?.iter().all(|weight| weight.is_finite())
+    {
+        return None;
+    }
+    // The class may be a float, and need not be in range.
+    let position = class.cast(DType::I64).max(0).min(Expr::index(&var.extent - 1));
+    let row = Expr::lookup(position.clone(), &var.extent, |at| product.right.replace_vars(&[(var.clone(), at)]));
+    Some(position.cast(class.dtype()).equals(class).select(row, 0))
+}
+
+/// Whether an expression is a constant whose element at `var` is `var`.
+fn counts(graph: &Graph, counter: &Expr, var: &Var) -> bool {
+    let elements = || {
+        let (array, _) = counter.as_load().filter(|(array, index)| array.shape().offset(index) == var.index())?;
+        graph.constant(array.value()).filter(|tensor| Dim::from(tensor.len()) == var.extent)?.to_f64s()
+    };
+    elements()
+        .is_some_and(|elements| elements.iter().enumerate().all(|(position, &element)| element == position as f64))
+}
