@@ -1,0 +1,132 @@
+//! The fast methods against sums in `f64`, on data that would expose them: each result must be as accurate as its own
+//! terms allow, whatever else is in the tensors.
+
+use itertools::iproduct;
+use kiln::{Backend, Bindings, Options, Values, random_tensor};
+use kiln_tensor::{DType, Datum, Tensor};
+use kiln_tests::models::HEADER;
+
+/// The error allowed, relative to the sum of the magnitudes of a result's terms.
+const TOLERANCE: f64 = 1e-5;
+
+const ROWS: usize = 18;
+const DEPTH: usize = 192;
+const COLUMNS: usize = 192;
+const SIDE: usize = 12;
+const CHANNELS: usize = 32;
+
+/// Random elements, each changed by a function of its row-major position.
+fn tensor(shape: &[usize], seed: u64, change: impl Fn(usize, f32) -> f32) -> Tensor {
+    let random = random_tensor(DType::F32, shape, seed).unwrap();
+    let elements = random.elements::<f32>().unwrap();
+    Tensor::new(shape, &elements.iter().enumerate().map(|(at, &x)| change(at, x)).collect::<Vec<_>>())
+}
+
+/// A power of ten from 1e-9 to 1e9.
+fn wild(seed: usize) -> f32 {
+    10f32.powi((seed * 7 % 19) as i32 - 9)
+}
+
+/// The result, and the schedules that were used.
+fn run(text: &str, x: &Tensor, w: &Tensor) -> (Vec<f64>, Vec<String>) {
+    let constants = [("w".to_owned(), w.clone())].into_iter().collect();
+    let model =
+        Bindings { constants, ..Bindings::default() }.apply(&kiln::parse(&format!("{HEADER}{text}")).unwrap()).unwrap();
+    let (triple, cpu) = (Some("x86_64-unknown-linux-gnu".into()), Some("znver5".into()));
+    let program =
+        kiln::compile(model, &Options { backend: Backend::Interp, triple, cpu, ..Options::default() }).unwrap();
+    let outputs = program.session(1).unwrap().run(&Values::from([("x".to_owned(), Datum::Tensor(x.clone()))])).unwrap();
+    let Datum::Tensor(y) = &outputs[0] else { panic!("not a tensor") };
+    (y.to_f64s().unwrap(), program.descriptor().kernels.iter().map(|kernel| kernel.schedule.clone()).collect())
+}
+
+#[track_caller]
+fn assert_sum(found: f64, terms: impl Iterator<Item = f64>) {
+    let (sum, magnitude) = terms.fold((0.0, 0.0), |(sum, magnitude), term| (sum + term, magnitude + term.abs()));
+    let close = if sum.is_finite() {
+        (found - sum).abs() <= TOLERANCE * magnitude
+    } else {
+        found == sum || found.is_nan() && sum.is_nan()
+    };
+    assert!(close, "found {found:e} for {sum:e}, a sum of terms that come to {magnitude:e}");
+}
+
+/// Gives whether products were paired.
+#[track_caller]
+fn check_product(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(usize, usize, f32) -> f32) -> bool {
+    let x = tensor(&[ROWS, DEPTH], 1, |at, x| data(at / DEPTH, at % DEPTH, x));
+    let w = tensor(&[DEPTH, COLUMNS], 2, |at, w| weight(at / COLUMNS, at % COLUMNS, w));
+    let (y, schedules) = run(
+        &format!("m (float[{ROWS}, {DEPTH}] x, float[{DEPTH}, {COLUMNS}] w) => (y) {{ y = MatMul (x, w) }}"),
+        &x,
+        &w,
+    );
+    let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
+    for (found, (row, column)) in y.into_iter().zip(iproduct!(0..ROWS, 0..COLUMNS)) {
+        assert_sum(found, (0..DEPTH).map(|k| x[row * DEPTH + k] * w[k * COLUMNS + column]));
+    }
+    schedules == ["paired"]
+}
+
+/// Gives whether Winograd's method was used.
+#[track_caller]
+fn check_convolution(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(usize, usize, f32) -> f32) -> bool {
+    let x = tensor(&[1, SIDE, SIDE, CHANNELS], 3, |at, x| data(at / CHANNELS, at % CHANNELS, x));
+    let w = tensor(&[CHANNELS, CHANNELS, 3, 3], 4, |at, w| weight(at / 9 % CHANNELS, at % 9, w));
+    let text = format!(
+        "m (float[1, {SIDE}, {SIDE}, {CHANNELS}] x, float[{CHANNELS}, {CHANNELS}, 3, 3] w) => (y) {{
+            t = Transpose <perm = [0, 3, 1, 2]> (x)
+            y = Conv (t, w)
+        }}"
+    );
+    let (y, schedules) = run(&text, &x, &w);
+    let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
+    for (found, (filter, i, j)) in y.into_iter().zip(iproduct!(0..CHANNELS, 0..SIDE - 2, 0..SIDE - 2)) {
+        let term = |(c, tap): (usize, usize)| {
+            x[((i + tap / 3) * SIDE + j + tap % 3) * CHANNELS + c] * w[(filter * CHANNELS + c) * 9 + tap]
+        };
+        assert_sum(found, iproduct!(0..CHANNELS, 0..9).map(term));
+    }
+    schedules.contains(&"winograd".to_owned())
+}
+
+#[test]
+fn pairing_withstands_badly_scaled_rows_columns_and_features() {
+    assert!(check_product(|row, _, x| x * wild(row), |_, column, w| w * wild(column)));
+    assert!(check_product(|_, k, x| x * wild(k), |k, _, w| w / wild(k)));
+    assert!(check_product(|_, _, x| x + 100.0, |_, _, w| w));
+}
+
+#[test]
+fn pairing_leaves_odd_rows_to_ordinary_products() {
+    for odd in [f32::NAN, f32::INFINITY, 1e12, 1e30] {
+        let weight = |k, column, w| if k == 5 && column == 9 { 0.0 } else { w };
+        assert!(check_product(|row, k, x| if row == 7 && k == 5 { odd } else { x }, weight));
+    }
+    assert!(check_product(|row, _, x| [0.0, 1e-25 * x, x][row % 3], |_, _, w| w));
+}
+
+#[test]
+fn pairing_declines_weights_that_shield_outputs_from_inputs() {
+    let blocks = |k, column, w| if (k < DEPTH / 2) == (column < COLUMNS / 2) { w } else { 0.0 };
+    assert!(!check_product(|_, k, x| if k < DEPTH / 2 { x * 1e8 } else { x }, blocks));
+}
+
+#[test]
+fn winograd_keeps_spikes_and_nans_local() {
+    for (odd, pixel) in iproduct!([f32::NAN, f32::NEG_INFINITY, -1e6, 300.0], [0, 5 * SIDE + 6]) {
+        assert!(check_convolution(|at, channel, x| if at == pixel && channel == 3 { odd } else { x }, |_, _, w| w));
+    }
+}
+
+#[test]
+fn winograd_withstands_badly_scaled_channels_and_regions() {
+    let spiked = |pixel, channel, x: f32| x * wild(channel) * if pixel == 40 && channel == 0 { 1e6 } else { 1.0 };
+    assert!(check_convolution(spiked, |channel, _, w| w / wild(channel)));
+    assert!(check_convolution(|pixel, _, x| if pixel % SIDE < 5 { 0.0 } else { x }, |_, _, w| w));
+}
+
+#[test]
+fn winograd_declines_masked_filters() {
+    assert!(!check_convolution(|_, _, x| x, |_, tap, w| if tap > 4 { 0.0 } else { w }));
+}

@@ -1,0 +1,68 @@
+use kiln_tests::Check;
+
+use crate::{assert_right_everywhere, assert_scheduled};
+
+/// A convolution between two pointwise ones, which make its input and output channels-last.
+fn inner(size: &str, [channels, filters]: [usize; 2], taps: &str, attributes: &str) -> Check {
+    let ones = vec!["1"; taps.split(',').count()].join(", ");
+    Check::new(&format!(
+        "m (float[{size}] x, float[{channels}, 4, {ones}] w_in, float[{filters}, {channels}, {taps}] w, float[{filters}] w_bias) => (y) {{
+            a = Conv (x, w_in)
+            b = Conv <{attributes}> (a, w, w_bias)
+            y = Relu (b)
+        }}"
+    ))
+}
+
+#[test]
+fn winograd_in_two_dimensions_with_tiles_that_overhang() {
+    assert_scheduled("winograd", inner("2, 4, 13, 10", [40, 56], "3, 3", "pads = [1, 1, 1, 1]"));
+}
+
+#[test]
+fn winograd_without_padding_and_with_symbolic_sizes() {
+    for (height, width) in [(3, 3), (9, 14)] {
+        assert_scheduled(
+            "winograd",
+            inner("1, 4, h, v", [32, 32], "3, 3", "group = 1").dim("h", height).dim("v", width),
+        );
+    }
+}
+
+#[test]
+fn winograd_on_long_and_dilated_filters() {
+    for (taps, dilation, pad) in [(3, 1, 1), (5, 2, 4), (7, 3, 9), (11, 5, 50)] {
+        let attributes = format!("dilations = [{dilation}], pads = [{pad}, {}]", pad / 2);
+        assert_scheduled("winograd", inner("1, 4, n", [48, 64], &taps.to_string(), &attributes).dim("n", 61));
+    }
+}
+
+#[test]
+fn winograd_with_paired_products() {
+    assert_scheduled("winograd", inner("1, 4, 90", [192, 200], "3", "pads = [1, 1]"));
+}
+
+#[test]
+fn strided_windows_are_gathered() {
+    assert_right_everywhere(&inner("1, 4, 11, 12", [20, 24], "3, 3", "strides = [2, 2], pads = [1, 0, 1, 2]"));
+}
+
+#[test]
+fn a_stem_reads_channels_first() {
+    let text = "m (float[2, 3, h, 21] x, float[16, 3, 7, 7] w) => (y) { y = Conv <strides = [2, 2], pads = [3, 3, 3, 3]> (x, w) }";
+    assert_right_everywhere(&Check::new(text).dim("h", 10));
+}
+
+#[test]
+fn groups_and_depthwise() {
+    for (filters, group) in [("24, 8", 3), ("24, 1", 24), ("48, 1", 24)] {
+        let text = format!(
+            "m (float[1, 4, 9, 11] x, float[24, 4, 1, 1] w_in, float[{filters}, 3, 3] w) => (y) {{
+                a = Conv (x, w_in)
+                b = Conv <group = {group}, pads = [1, 1, 1, 1]> (a, w)
+                y = HardSwish (b)
+            }}"
+        );
+        assert_right_everywhere(&Check::new(&text));
+    }
+}

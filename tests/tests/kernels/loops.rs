@@ -1,0 +1,49 @@
+use kiln_tests::Check;
+
+use crate::{assert_right_everywhere, assert_scheduled};
+
+#[test]
+fn maps_with_remainders_and_broadcasts() {
+    let text = "m (float[n, 37] x, float[37] row, float[n, 1] column) => (y) { a = Add (x, row) t = Tanh (a) y = Mul (t, column) }";
+    for rows in [0, 1, 700] {
+        assert_scheduled("map", Check::new(text).dim("n", rows));
+    }
+}
+
+#[test]
+fn transposes_in_square_blocks() {
+    let text = "m (float[2, n, 35] x) => (y) { y = Transpose <perm = [0, 2, 1]> (x) }";
+    assert_scheduled("map", Check::new(text).dim("n", 41).tolerance(0.0));
+}
+
+#[test]
+fn reductions_along_each_axis() {
+    for (operator, axes) in
+        [("ReduceSum", "1] axes = {2"), ("ReduceMax", "1] axes = {1"), ("ReduceMin", "2] axes = {0, 2")]
+    {
+        let text = format!("m (float[5, n, 150] x) => (y) <int64[{axes}}}> {{ y = {operator} (x, axes) }}");
+        assert_scheduled("reduce", Check::new(&text).dim("n", 9));
+    }
+}
+
+#[test]
+fn rows_go_through_every_stage() {
+    let text = "m (float[b, 7, n] x) => (y) { e = Erf (x) s = Softmax (e) y = Mul (s, e) }";
+    for (batch, length) in [(1, 1), (30, 53)] {
+        assert_scheduled("rows", Check::new(text).dim("b", batch).dim("n", length));
+    }
+}
+
+#[test]
+fn concatenation_and_padding_within_a_vector() {
+    let text = "m (float[3, n] a, float[3, 5] b) => (y) <int64[4] pads = {1, 2, 0, 3}> { c = Concat <axis = 1> (a, b) y = Pad (c, pads) }";
+    assert_right_everywhere(&Check::new(text).dim("n", 19).tolerance(0.0));
+}
+
+#[test]
+fn gathers_by_row_and_by_lane() {
+    for axis in [0, 1] {
+        let text = format!("m (float[20, 20] x, int64[19] at) => (y) {{ y = Gather <axis = {axis}> (x, at) }}");
+        assert_right_everywhere(&Check::new(&text).tolerance(0.0));
+    }
+}
