@@ -178,3 +178,13 @@ fn a_reshape_and_its_inverse_cancel() {
     let index: Vec<Dim> = shape.iter().map(|extent| Var::fresh(extent).index()).collect();
     assert_eq!(shape.index(&shape.offset(&index)), index);
 }
+
+#[test]
+fn a_subsampled_size_is_not_estimated_to_be_empty() {
+    let (batch, samples) = (Dim::symbol("batch"), Dim::symbol("samples"));
+    let frames = (&samples + 240).div_floor(320) - 1;
+    assert_eq!(frames.estimate(), 15);
+    assert_eq!((&batch * &frames).estimate(), batch.estimate() * 15);
+    assert_eq!((frames.maximum(2) * 3).div_floor(6).estimate(), 15);
+    assert_eq!(samples.div_floor(2).estimate(), samples.estimate() / 2);
+}

@@ -7,6 +7,7 @@ mod arithmetic;
 mod bounds;
 mod display;
 mod division;
+mod estimate;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -224,12 +225,6 @@ impl Dim {
             Atom::Var(var) => pairs.iter().find(|(old, _)| old.id == var.id).map(|(_, new)| new.clone()),
             _ => None,
         })
-    }
-
-    /// The value with a typical size for each symbol, for cost models.
-    pub fn estimate(&self) -> i64 {
-        const TYPICAL_SIZE: i64 = 64;
-        self.substitute(&mut |atom| matches!(atom, Atom::Symbol(_)).then(|| TYPICAL_SIZE.into())).constant
     }
 
     /// The size that two sizes broadcast to, given that they do.
