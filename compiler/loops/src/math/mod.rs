@@ -2,7 +2,7 @@
 //!
 //! The functions take `F32` or `F64` values with any number of lanes. They are within a few units in the last place,
 //! whether or not the target fuses multiply-adds, and treat NaN, infinities, zeros and denormals as C does.
-//! Only [`fmod`] has control flow.
+//! Only [`fmod`], [`sin`], [`cos`] and [`tan`] have control flow.
 
 mod coefficients;
 mod erf;

@@ -1,11 +1,16 @@
 //! Trigonometric functions and their inverses.
 
 use std::array;
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, PI};
 
 use super::coefficients::{ASIN, ATAN, COS, SIN, TWO_OVER_PI};
-use super::float::{BIAS, FRACTION_BITS, decompose, odd_series, polynomial, times_sign, two_to};
-use crate::{Scalar, Val};
+use super::float::{BIAS, FRACTION_BITS, bits, decompose, odd_series, polynomial, times_sign, two_to};
+use crate::{BinaryOp, Scalar, Val};
+
+/// Angles below this have fewer than 2^20 quarter turns.
+const MODERATE: f64 = 1_048_576.0;
+/// `π/2` as a head of 33 bits, whose product with a [`MODERATE`] number of quarter turns is exact, and a tail.
+const FRAC_PI_2_PARTS: (f64, f64) = (6_746_518_852.0 / 4_294_967_296.0, 6.077_100_506_506_192e-11);
 
 /// The sine.
 pub fn sin(x: Val) -> Val {
@@ -61,9 +66,32 @@ fn turned_sin<'b>(quadrant: Val<'b>, r: Val<'b>) -> Val<'b> {
 }
 
 /// The quadrant and the `r` within `±π/4` such that `a = quadrant π/2 + r` up to whole turns, for any `a ≥ 0`.
-///
-/// This is Payne and Hanek's method: the significand times just those bits of `2/π` that matter at its exponent.
 fn reduce(a: Val) -> (Val, Val) {
+    if a.scalar() != Scalar::F32 {
+        return reduce_any(a);
+    }
+    let (is_huge, (quadrant, r)) = (a.ge(MODERATE), reduce_moderate(a));
+    // Each lane keeps its own method, so that no result depends on its neighbours.
+    let mend = || {
+        let (far_quadrant, far_r) = reduce_any(a);
+        vec![is_huge.select(far_quadrant, quadrant), is_huge.select(far_r, r)]
+    };
+    let reduced = a.builder().branch(is_huge.reduce(BinaryOp::Or), mend, || vec![quadrant, r]);
+    (reduced[0], reduced[1])
+}
+
+/// Cody and Waite's method, in `F64`, for an `F32` below [`MODERATE`].
+fn reduce_moderate(a: Val) -> (Val, Val) {
+    let wide = a.cast(Scalar::F64);
+    // At this magnitude the last place is 1, so the sum rounds to a whole number and shows it in its low bits.
+    let offset = two_to(FRACTION_BITS.f64);
+    let shifted = wide.mul_add(FRAC_2_PI, offset);
+    let (quarters, (head, tail)) = (shifted - offset, FRAC_PI_2_PARTS);
+    (bits(shifted).cast(Scalar::I32), quarters.mul_add(-tail, quarters.mul_add(-head, wide)).cast(Scalar::F32))
+}
+
+/// Payne and Hanek's method: the significand times just those bits of `2/π` that matter at its exponent.
+fn reduce_any(a: Val) -> (Val, Val) {
     let (significand, field) = decompose(a);
     // Earlier bits only add whole turns, so the product has two bits before the point and wraps at a turn.
     let first_bit = |field: i64| field - BIAS.of(a) - FRACTION_BITS.of(a) + 62;

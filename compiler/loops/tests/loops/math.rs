@@ -101,6 +101,13 @@ accuracy! {
 }
 
 #[test]
+fn sine_and_cosine_near_their_zeros() {
+    let xs = between(0.0, 1.5e6).map(|quarters| quarters.round() * FRAC_PI_2).collect_vec();
+    check(Scalar::F32, (xs.clone(), xs.clone()), |x, _| math::sin(x), |x, _| libm::sin(x), 3.0);
+    check(Scalar::F32, (xs.clone(), xs), |x, _| math::cos(x), |x, _| libm::cos(x), 3.0);
+}
+
+#[test]
 fn acosh() {
     check_unary(math::acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, [3.0, 3.0]);
 }
