@@ -129,3 +129,33 @@ fn projections_may_be_interleaved_by_head() {
          v = Reshape (c, flat)  y = Attention <q_num_heads = 2, kv_num_heads = 2> (q, k, v)",
     );
 }
+
+#[test]
+fn a_quantised_lstm_quantises_its_input_and_its_state() {
+    let signature = "(float[1, n, 3] x, float[1, n, 2] h, int8[1, 3, 8] w, int8[1, 2, 8] wr, int8[1, 8] w_zero) => (y)
+        <float[1, 8] scale = {0.01, 0.02, 0.01, 0.005, 0.01, 0.02, 0.003, 0.01}, float[1] r_scale = {0.01},
+         int8[1] r_zero = {3}>";
+    assert_same(
+        signature,
+        r#"every, y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 2>
+               (x, w, wr, "", "", h, "", "", scale, w_zero, r_scale, r_zero)"#,
+        r#"xq, xs, xz = DynamicQuantizeLinear (x)  xd = DequantizeLinear (xq, xs, xz)
+         hq, hs, hz = DynamicQuantizeLinear (h)  hd = DequantizeLinear (hq, hs, hz)
+         wf = Cast <to = 1> (w)  wz = Cast <to = 1> (w_zero)  wc = Sub (wf, wz)  wd = Mul (wc, scale)
+         rd = DequantizeLinear (wr, r_scale, r_zero)
+         wt = Transpose <perm = [0, 2, 1]> (wd)  rt = Transpose <perm = [0, 2, 1]> (rd)
+         every, y = LSTM <hidden_size = 2> (xd, wt, rt, "", "", hd)"#,
+    );
+}
+
+#[test]
+fn blocks_of_levels_run_across_rows() {
+    let signature = "(float[n, 3] x) => (y) <uint8[5] codes = {3, 91, 127, 240, 112}, float[3] scales = {2, 4, 8}>";
+    let node = |kind| {
+        format!("y = com.microsoft.MatMulBnb4 <K = 3, N = 3, block_size = 4, quant_type = {kind}> (x, codes, scales)")
+    };
+    let plain = |rows| format!("rows = Constant <value = float[3, 3] {{{rows}}}> ()  y = Gemm <transB = 1> (x, rows)");
+    assert_same(signature, &node(0), &plain("0, 2, 1, -2, 1, -1, -1, 0, 2"));
+    assert_same(signature, &node(1), &plain("-2, -0.789835, -0.369547, 0.67583, 0, 4, 4, -4, 0"));
+    assert_refused(signature, &node(2), "quant_type must be 0 or 1");
+}

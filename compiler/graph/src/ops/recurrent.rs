@@ -2,6 +2,8 @@
 
 use super::activation::{elu, hard_sigmoid, softplus};
 use super::prelude::*;
+use super::quantised::codes::{Codes, Quantised, quantise_dynamically};
+use super::quantised::integer::{per_column, real_matmul};
 use crate::Value;
 use crate::expand::Iteration;
 
@@ -22,6 +24,8 @@ operators! {
     Gru { recurrence: Recurrence, linear_before_reset: bool = false }
     /// A layer of long short-term memory.
     Lstm { recurrence: Recurrence, input_forget: bool = false }
+    /// [`Lstm`] with quantised, transposed weights. It quantises its input and each hidden state over their ranges.
+    DynamicQuantizeLstm { standard: Lstm }
 }
 
 choices! {
@@ -41,16 +45,67 @@ trait Cell {
     const STATES: usize;
     /// The default activations.
     const ACTIVATIONS: &[&str];
+    /// Whether the weights are transposed codes, whose scales and zero points are the last operands.
+    const IS_QUANTISED: bool = false;
 
     /// The next state.
     fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>>;
 }
 
+/// What the input or the hidden state is multiplied by.
+enum Weights {
+    /// `[directions, rows, depth]`
+    Real(Array),
+    /// `[depth, rows]` for each direction.
+    Quantised(Vec<Quantised>),
+}
+
+/// The element of a product at an index whose last entry is a row of the weights.
+type Product = Box<dyn Fn(&[Dim]) -> Expr>;
+
+impl Weights {
+    /// The quantised W or R, of the shape `[directions, depth, rows]`.
+    fn quantised(b: &mut Builder, call: &Call, position: usize, what: &str, shape: [Dim; 3]) -> Result<Weights> {
+        let (values, scale, zero) =
+            (call.input(position)?, call.input(6 + 2 * position)?, call.input(7 + 2 * position)?);
+        b.require_shape(&values, &shape, what)?;
+        for parameter in [&scale, &zero] {
+            let expected = [shape[0].clone(), shape[2].clone()];
+            b.require_shape(parameter, &expected[..parameter.rank().clamp(1, 2)], "a scale or zero point")?;
+        }
+        let of_direction = |direction: usize| {
+            let [values, scale, zero] = [&values, &scale, &zero].map(|array| b.row(array, &direction.into()));
+            Ok(Quantised { codes: Codes::new(b, values?, Some(zero?), per_column)?, scale: per_column(b, &scale?)? })
+        };
+        (0..shape[0].as_usize().unwrap_or(0)).map(of_direction).try_collect().map(Weights::Quantised)
+    }
+
+    /// The product of the last axis of `x` and each row of one direction.
+    fn times(&self, b: &mut Builder, x: &Array, direction: usize) -> Result<Product> {
+        Ok(match self {
+            Weights::Real(weights) => {
+                let (x, weights, last) = (x.clone(), weights.clone(), x.rank() - 1);
+                Box::new(move |i| {
+                    let weight = |k: &Dim| weights.at(&[direction.into(), i[last].clone(), k.clone()]);
+                    Expr::sum(&x.shape()[last..], |k| x.at(&replaced(i, last, &k[0])) * weight(&k[0]))
+                })
+            }
+            Weights::Quantised(directions) => {
+                let codes = quantise_dynamically(b, x)?;
+                let (product, dtype) = (real_matmul(b, &codes, &directions[direction], None)?, x.dtype());
+                Box::new(move |i| product.at(i).cast(dtype))
+            }
+        })
+    }
+}
+
 /// The checked operands, with time as the first axis and in a type that is wide enough to compute in.
 struct Layer {
     x: Array,
-    input_weights: Array,
-    state_weights: Array,
+    input_weights: Weights,
+    state_weights: Weights,
+    /// The hidden size times the number of gates.
+    rows: Dim,
     bias: Option<Array>,
     lengths: Option<Array>,
     /// `[directions, batch, hidden]` each.
@@ -63,7 +118,7 @@ struct Layer {
 /// One step in one direction.
 struct Step<'l> {
     layer: &'l Layer,
-    direction: Dim,
+    direction: usize,
     activations: &'l [Activation],
     /// `[time, batch, gates * hidden]`
     projected: &'l Array,
@@ -72,19 +127,21 @@ struct Step<'l> {
     state: Vec<Array>,
 }
 
-impl Step<'_> {
+impl<'l> Step<'l> {
     /// The share of the input in some gates, `[batch, row]`, with the first gate's first row as row 0.
     fn input(&self, gate: usize, i: &[Dim]) -> Expr {
         self.projected.at(&[self.time.clone(), i[0].clone(), self.row(gate, i)])
     }
 
     /// The share of a state in some gates, indexed in the same way.
-    fn recurrent(&self, state: &Array, gate: usize, i: &[Dim]) -> Expr {
-        let Layer { state_weights, bias, hidden, .. } = self.layer;
-        let (direction, row) = (&self.direction, self.row(gate, i));
-        let weight = |k: &Dim| state_weights.at(&[direction.clone(), row.clone(), k.clone()]);
-        let sum = Expr::sum(std::slice::from_ref(hidden), |k| state.at(&[i[0].clone(), k[0].clone()]) * weight(&k[0]));
-        bias.iter().fold(sum, |sum, bias| sum + bias.at(&[direction.clone(), &state_weights.shape()[1] + &row]))
+    fn recurrent(&self, b: &mut Builder, state: &Array, gate: usize) -> Result<impl Fn(&[Dim]) -> Expr + use<'_, 'l>> {
+        let Layer { state_weights, bias, rows, .. } = self.layer;
+        let product = state_weights.times(b, state, self.direction)?;
+        Ok(move |i: &[Dim]| {
+            let row = self.row(gate, i);
+            let sum = product(&[i[0].clone(), row.clone()]);
+            bias.iter().fold(sum, |sum, bias| sum + bias.at(&[self.direction.into(), rows + &row]))
+        })
     }
 
     /// `element(index)` for the rows of this many gates.
@@ -112,7 +169,8 @@ impl Cell for Rnn {
     const ACTIVATIONS: &[&str] = &["Tanh"];
 
     fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
-        Ok(vec![step.compute(b, 1, |i| step.activate(0, step.input(0, i) + step.recurrent(&step.state[0], 0, i)))?])
+        let recurrent = step.recurrent(b, &step.state[0], 0)?;
+        Ok(vec![step.compute(b, 1, |i| step.activate(0, step.input(0, i) + recurrent(i)))?])
     }
 }
 
@@ -124,13 +182,15 @@ impl Cell for Gru {
     fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
         let ([update, reset, candidate], hidden) = ([0, 1, 2], &step.state[0]);
         let gates = if self.linear_before_reset { 3 } else { 2 };
-        let recurrent = step.compute(b, gates, |i| step.recurrent(hidden, 0, i))?;
+        let recurrent = step.recurrent(b, hidden, 0)?;
+        let recurrent = step.compute(b, gates, recurrent)?;
         let gate = |gate, i: &[Dim]| step.activate(0, step.input(gate, i) + step.gate(&recurrent, gate, i));
         let remembered = if self.linear_before_reset {
             step.compute(b, 1, |i| gate(reset, i) * step.gate(&recurrent, candidate, i))?
         } else {
             let kept = step.compute(b, 1, |i| gate(reset, i) * hidden.at(i))?;
-            step.compute(b, 1, |i| step.recurrent(&kept, candidate, i))?
+            let recurrent = step.recurrent(b, &kept, candidate)?;
+            step.compute(b, 1, recurrent)?
         };
         let next = step.compute(b, 1, |i| {
             let (keep, new) = (gate(update, i), step.activate(1, step.input(candidate, i) + remembered.at(i)));
@@ -147,9 +207,10 @@ impl Cell for Lstm {
 
     fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
         let ([input, output, forget, candidate], cell) = ([0, 1, 2, 3], &step.state[1]);
-        let gates = step.compute(b, 4, |i| step.recurrent(&step.state[0], 0, i) + step.input(0, i))?;
+        let recurrent = step.recurrent(b, &step.state[0], 0)?;
+        let gates = step.compute(b, 4, |i| recurrent(i) + step.input(0, i))?;
         let gate = |gate: usize, cell: &Array, i: &[Dim]| {
-            let peephole = |weights: &Array| weights.at(&[step.direction.clone(), step.row(gate, i)]) * cell.at(i);
+            let peephole = |weights: &Array| weights.at(&[step.direction.into(), step.row(gate, i)]) * cell.at(i);
             step.activate(0, step.layer.peepholes.iter().map(peephole).fold(step.gate(&gates, gate, i), |a, b| a + b))
         };
         let cell = step.compute(b, 1, |i| {
@@ -159,6 +220,23 @@ impl Cell for Lstm {
         })?;
         let hidden = step.compute(b, 1, |i| gate(output, &cell, i) * step.activations[2](cell.at(i)))?;
         Ok(vec![hidden, cell])
+    }
+}
+
+impl Cell for DynamicQuantizeLstm {
+    const GATES: usize = Lstm::GATES;
+    const STATES: usize = Lstm::STATES;
+    const ACTIVATIONS: &[&str] = Lstm::ACTIVATIONS;
+    const IS_QUANTISED: bool = true;
+
+    fn step(&self, b: &mut Builder, step: &Step) -> Result<Vec<Array>> {
+        self.standard.step(b, step)
+    }
+}
+
+impl Expand for DynamicQuantizeLstm {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        self.standard.recurrence.expand(b, call, self)
     }
 }
 
@@ -185,7 +263,7 @@ impl Recurrence {
         let activations = self.parse_activations(C::ACTIVATIONS, reversals.len())?;
         let mut results = vec![Vec::new(); 1 + C::STATES];
         for (direction, activations) in activations.chunks(C::ACTIVATIONS.len()).enumerate() {
-            let outputs = layer.run(b, cell, direction.into(), reversals[direction], activations, call.wants(0))?;
+            let outputs = layer.run(b, cell, direction, reversals[direction], activations, call.wants(0))?;
             for (parts, output) in results.iter_mut().zip(outputs) {
                 parts.extend(output);
             }
@@ -208,36 +286,39 @@ impl Recurrence {
         let [x, _, state_weights] = call.inputs()?;
         ensure!(x.rank() == 3 && x.dtype().is_float(), "X must be floats of rank 3, not {}", x.ty());
         ensure!(state_weights.rank() == 3, "R must have rank 3, not {}", state_weights.rank());
-        let hidden = self.hidden_size.map_or(state_weights.shape()[2].clone(), Dim::from);
+        let hidden =
+            self.hidden_size.map_or(state_weights.shape()[if C::IS_QUANTISED { 1 } else { 2 }].clone(), Dim::from);
         let (batch, rows) = (x.shape()[usize::from(!self.layout)].clone(), &hidden * C::GATES);
         let lengths = call.optional(4)?;
         lengths
             .iter()
             .try_for_each(|lengths| b.require_shape(lengths, std::slice::from_ref(&batch), "sequence_lens"))?;
 
-        let mut operand = |position, what: &str, shape: &[&Dim], is_batch_first: bool| -> Result<Option<Array>> {
-            let Some(given) = call.optional(position)? else { return Ok(None) };
-            ensure!(given.dtype() == x.dtype(), "{what} must be {}, not {}", x.dtype(), given.dtype());
-            let given = if is_batch_first && given.rank() == 3 { b.move_axis(&given, 0, 1)? } else { given };
-            let shape: Shape = shape.iter().copied().collect();
-            b.require_shape(&given, &shape, what)?;
-            let is_ready = *given.shape() == shape && !given.dtype().is_narrow_float();
-            Ok(Some(if is_ready { given } else { b.compute(shape, |i| widened(given.at(i)))? }))
-        };
+        let operand =
+            |b: &mut Builder, position, what: &str, shape: &[&Dim], is_batch_first: bool| -> Result<Option<Array>> {
+                let Some(given) = call.optional(position)? else { return Ok(None) };
+                ensure!(given.dtype() == x.dtype(), "{what} must be {}, not {}", x.dtype(), given.dtype());
+                let given = if is_batch_first && given.rank() == 3 { b.move_axis(&given, 0, 1)? } else { given };
+                let shape: Shape = shape.iter().copied().collect();
+                b.require_shape(&given, &shape, what)?;
+                let is_ready = *given.shape() == shape && !given.dtype().is_narrow_float();
+                Ok(Some(if is_ready { given } else { b.compute(shape, |i| widened(given.at(i)))? }))
+            };
         let (time, width) = (&x.shape()[usize::from(self.layout)], &x.shape()[2]);
-        let required = [
-            operand(0, "X", &[time, &batch, width], self.layout)?,
-            operand(1, "W", &[&directions, &rows, width], false)?,
-            operand(2, "R", &[&directions, &rows, &hidden], false)?,
-        ];
-        let [Some(x), Some(input_weights), Some(state_weights)] = required else {
-            return Err(invalid!("an input is missing"));
+        let missing = || invalid!("an input is missing");
+        let x = operand(b, 0, "X", &[time, &batch, width], self.layout)?.ok_or_else(missing)?;
+        let mut weights = |position, what, depth: &Dim| {
+            if C::IS_QUANTISED {
+                return Weights::quantised(b, call, position, what, [&directions, depth, &rows].map(Dim::clone));
+            }
+            operand(b, position, what, &[&directions, &rows, depth], false)?.map(Weights::Real).ok_or_else(missing)
         };
-        let bias = operand(3, "B", &[&directions, &(&rows * 2)], false)?;
-        let state = |position| operand(position, "an initial state", &[&directions, &batch, &hidden], self.layout);
+        let (input_weights, state_weights) = (weights(1, "W", width)?, weights(2, "R", &hidden)?);
+        let bias = operand(b, 3, "B", &[&directions, &(&rows * 2)], false)?;
+        let state = |position| operand(b, position, "an initial state", &[&directions, &batch, &hidden], self.layout);
         let initial = (5..5 + C::STATES).map(state).try_collect()?;
-        let peepholes = if C::STATES > 1 { operand(7, "P", &[&directions, &(&hidden * 3)], false)? } else { None };
-        Ok(Layer { x, input_weights, state_weights, bias, lengths, initial, peepholes, hidden, clip: self.clip })
+        let peepholes = if C::STATES > 1 { operand(b, 7, "P", &[&directions, &(&hidden * 3)], false)? } else { None };
+        Ok(Layer { x, input_weights, state_weights, rows, bias, lengths, initial, peepholes, hidden, clip: self.clip })
     }
 
     /// The activations of every direction. Each takes the next alpha and the next beta if it has any use for them.
@@ -280,24 +361,23 @@ impl Layer {
         &self,
         b: &mut Builder,
         cell: &impl Cell,
-        direction: Dim,
+        direction: usize,
         reversed: bool,
         activations: &[Activation],
         wanted: bool,
     ) -> Result<Vec<Option<Array>>> {
         let [steps, batch, _] = &self.x.shape()[..] else { unreachable!("X has rank 3") };
-        let projected = self.project(b, &direction)?;
+        let projected = self.project(b, direction)?;
         let zero = Expr::int(self.x.dtype(), 0);
         let initial = |given: &Option<Array>| match given {
-            Some(given) => b.row(given, &direction),
+            Some(given) => b.row(given, &direction.into()),
             None => b.compute([batch.clone(), self.hidden.clone()], |_| zero.clone()),
         };
         let initial: Vec<Value> = self.initial.iter().map(initial).map_ok(|state| state.value()).try_collect()?;
         let repeated = b.repeat(steps.clone(), None, &initial, |b, number, state| {
             let time = if reversed { steps - 1 - number } else { number };
             let state = state.iter().map(|&state| b.as_tensor(state)).try_collect()?;
-            let step =
-                Step { layer: self, direction: direction.clone(), activations, projected: &projected, time, state };
+            let step = Step { layer: self, direction, activations, projected: &projected, time, state };
             let mut next = cell.step(b, &step)?;
             let mut output = next[0].clone();
             // Past its length, an entry of the batch keeps its state and gives zeros.
@@ -317,12 +397,10 @@ impl Layer {
     }
 
     /// The share of the input in every gate at every time.
-    fn project(&self, b: &mut Builder, direction: &Dim) -> Result<Array> {
-        let (x, weights) = (&self.x, &self.input_weights);
-        b.compute(replaced(x.shape(), 2, &weights.shape()[1]), |i| {
-            let weight = |k: &Dim| weights.at(&[direction.clone(), i[2].clone(), k.clone()]);
-            let sum = Expr::sum(&x.shape()[2..], |k| x.at(&replaced(i, 2, &k[0])) * weight(&k[0]));
-            self.bias.iter().fold(sum, |sum, bias| sum + bias.at(&[direction.clone(), i[2].clone()]))
+    fn project(&self, b: &mut Builder, direction: usize) -> Result<Array> {
+        let product = self.input_weights.times(b, &self.x, direction)?;
+        b.compute(replaced(self.x.shape(), 2, &self.rows), |i| {
+            self.bias.iter().fold(product(i), |sum, bias| sum + bias.at(&[direction.into(), i[2].clone()]))
         })
     }
 }

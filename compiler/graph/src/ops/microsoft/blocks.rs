@@ -15,9 +15,31 @@ operators! {
         accuracy_level: i64 = 0,
         weight_prepacked: bool = false,
     }
+    /// Multiplies by a matrix of 4-bit codes that stand for levels from -1 to 1, with a scale for each block.
+    MatMulBnb4 {
+        depth as "K": i64,
+        columns as "N": i64,
+        block_size: i64,
+        quant_type: i64,
+        trans_b as "transB": bool = true,
+        training_mode: bool = false,
+    }
     /// Gathers from a tensor that is quantised in blocks. An index out of range gives zeros.
     GatherBlockQuantized { gather_axis: i64 = 0, quantize_axis: i64 = 1, block_size: i64 = 128, bits: i64 = 4 }
 }
+
+/// The levels of [`MatMulBnb4`] for each `quant_type`: a 4-bit float, and quantiles of the normal distribution.
+#[rustfmt::skip]
+const LEVELS: [[f32; 16]; 2] = [
+    [
+        0.0, 1.0 / 192.0, 2.0 / 3.0, 1.0, 1.0 / 3.0, 0.5, 1.0 / 6.0, 0.25,
+        -0.0, -1.0 / 192.0, -2.0 / 3.0, -1.0, -1.0 / 3.0, -0.5, -1.0 / 6.0, -0.25,
+    ],
+    [
+        -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+        0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+    ],
+];
 
 /// How many codes of this width a byte holds.
 fn codes_per_byte(bits: i64) -> Result<i64> {
@@ -41,12 +63,16 @@ fn middle(b: &mut Builder, bits: i64) -> Result<Array> {
     b.scalar(Expr::int(DType::U8, 1 << (bits - 1)))
 }
 
+fn require_sizes(sizes: [i64; 3]) -> Result<()> {
+    ensure!(sizes.iter().all(|size| (1..=i32::MAX.into()).contains(size)), "K, N and block_size must be positive");
+    Ok(())
+}
+
 impl MatMulNBits {
     /// The real weights, with a row for each column of the result.
     fn weights(&self, b: &mut Builder, call: &Call) -> Result<Array> {
         let MatMulNBits { depth, columns, bits, block_size, .. } = *self;
-        let is_size = |size: i64| (1..=i32::MAX.into()).contains(&size);
-        ensure!(is_size(depth) && is_size(columns) && is_size(block_size), "K, N and block_size must be positive");
+        require_sizes([depth, columns, block_size])?;
         ensure!(block_size % codes_per_byte(bits)? == 0, "a block of {block_size} does not fill whole bytes");
         ensure!(!self.weight_prepacked, "weights that are packed for a GPU are not supported");
         let (shape, blocks) = ([columns.into(), depth.into()], [columns.into(), Dim::from(depth).div_ceil(block_size)]);
@@ -81,6 +107,30 @@ impl Expand for MatMulNBits {
         let weights = b.transpose(&weights, &[1, 0])?;
         let product = matmul(b, &call.input(0)?, &weights)?;
         Ok(plus(b, product, call.optional(5)?.as_ref())?.into())
+    }
+}
+
+impl Expand for MatMulBnb4 {
+    fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
+        let MatMulBnb4 { depth, columns, block_size, quant_type, .. } = *self;
+        require_sizes([depth, columns, block_size])?;
+        ensure!(!self.training_mode, "training_mode is not supported");
+        let levels = usize::try_from(quant_type).ok().and_then(|at| LEVELS.get(at));
+        let levels = levels.ok_or_else(|| invalid!("quant_type must be 0 or 1, not {quant_type}"))?;
+        let (levels, [x, bytes, scales]) = (b.constant(Tensor::vector(levels)), call.inputs()?);
+
+        // Blocks run on from one row to the next, and each byte has its high bits first.
+        let count = [Dim::from(depth * columns)];
+        let (codes, scales) =
+            (unpacked(b, &bytes, 4, &[count[0].round_up(2)])?, per_block(b, &scales, &count, 0, block_size)?);
+        let weights = b.compute(&count[..], |i| {
+            let code = codes.at(&[&i[0] + 1 - i[0].modulo(2) * 2]).cast(DType::I64);
+            let level = Expr::lookup(code, &levels.shape()[0], |code| levels.at(&[code]));
+            (level * scales.at(i).cast(DType::F32)).cast(x.dtype())
+        })?;
+        let weights = b.reshape(&weights, [columns.into(), depth.into()])?;
+        let weights = if self.trans_b { b.transpose(&weights, &[1, 0])? } else { weights };
+        Ok(matmul(b, &x, &weights)?.into())
     }
 }
 

@@ -9,8 +9,9 @@ mod group_query;
 mod norm;
 mod qlinear;
 
+pub use super::recurrent::DynamicQuantizeLstm;
 pub use attention::{MsAttention, MsRotaryEmbedding, MultiHeadAttention, PaddedAttention, QAttention};
-pub use blocks::{GatherBlockQuantized, MatMulNBits};
+pub use blocks::{GatherBlockQuantized, MatMulBnb4, MatMulNBits};
 pub use fused::{
     BiasAdd, BiasGelu, BiasSplitGelu, FastGelu, FusedActivation, FusedConv, FusedGemm, FusedMatMul, MsGelu, QuickGelu,
 };
