@@ -185,8 +185,8 @@ fn output_padding_extends_a_transposed_convolution() {
 fn nearest_neighbours_stay_inside() {
     let x = numbers(4);
     let mut trap = Trap::new(19).input("float[n] x", &[4], &x);
-    let roundings: [(&str, fn(f32) -> f32); 4] = [
-        ("floor", f32::floor),
+    let roundings = [
+        ("floor", f32::floor as fn(f32) -> f32),
         ("ceil", f32::ceil),
         ("round_prefer_floor", |at| (at - 0.5).ceil()),
         ("round_prefer_ceil", |at| (at + 0.5).floor()),
