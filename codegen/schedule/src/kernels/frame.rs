@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kiln_graph::lower::{Assignment, Emitter, Nest, Span};
 use kiln_graph::{Array, Expr, Formula, Kernel};
 use kiln_loops::{Builder, Scalar, Val, ValueId};
-use kiln_tensor::{DType, Dim, Tensor};
+use kiln_tensor::{DType, Dim, Tensor, Var};
 
 use super::weights::Strided;
 use super::{Argument, Kernels};
@@ -32,8 +33,6 @@ pub struct Frame<'k, 'b> {
     constants: Vec<Option<Tensor>>,
     arguments: Vec<Argument>,
     next_array: usize,
-    /// The operands, and the result, that are unlikely to be in the second-level cache.
-    large: Vec<usize>,
 }
 
 /// Memory that assignments can read and write under an array id of its own.
@@ -59,15 +58,15 @@ impl<'b> Buffer<'b> {
 impl<'k, 'b> Frame<'k, 'b> {
     pub fn new(kernels: &'k mut Kernels, b: &'b Builder, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Self {
         let [scratch, part, parts] = shared_params(b);
-        let (emitter, next_array) = (Emitter::new(b), kernel.operands() + kernel.stages().len());
+        let (mut emitter, next_array) = (Emitter::new(b), kernel.operands() + kernel.stages().len());
         let (scratch_bytes, arguments) = (Dim::ZERO, Vec::new());
         let arrays =
             kernel.stages().iter().flat_map(Formula::arrays).filter(|array| constants.get(array.id()) == Some(&None));
         let arrays = arrays.chain([kernel.stage_array(kernel.stages().len() - 1)]);
         let is_large = |array: &Array| array.ty().bytes().estimate() > kernels.target.cache_bytes as i64 / 4;
-        let large = arrays.filter(is_large).map(|array| array.id()).collect();
+        emitter.distant = arrays.filter(is_large).map(|array| array.id()).collect();
         let mut frame =
-            Frame { kernels, b, emitter, part, parts, scratch, scratch_bytes, constants, arguments, next_array, large };
+            Frame { kernels, b, emitter, part, parts, scratch, scratch_bytes, constants, arguments, next_array };
         for slot in 0..kernel.operands() {
             if frame.constant(slot).is_none() {
                 frame.bind_argument(slot, Argument::Operand(slot));
@@ -126,10 +125,20 @@ impl<'k, 'b> Frame<'k, 'b> {
 
     /// Passes the constants that an assignment reads, laid out so that its vectors are contiguous.
     pub fn with_constants(&mut self, mut assignment: Assignment) -> Assignment {
-        let innermost = assignment.vars.last().cloned();
+        let lanes = self.target().lanes() as i64;
+        let innermost = assignment.vars.last().filter(|var| 4 * var.extent.estimate() >= lanes).cloned();
+        // Where the innermost loop is of no use to a constant, reductions run along their data.
+        let data =
+            assignment.value.loads().into_iter().filter(|(array, _)| self.constant(array.id()).is_none()).collect_vec();
+        let along_data = |var: &Var| data.iter().any(|(_, index)| index[0].stride(var) == Some(Dim::ONE));
+        let vectors =
+            innermost.into_iter().chain(assignment.value.bound_vars().into_iter().filter(along_data)).collect_vec();
         assignment.value = assignment.value.replace_loads(|array, index| {
             let tensor = self.constant(array.id())?.clone();
-            let strided = innermost.as_ref().and_then(|var| Strided::contiguous_along(&tensor, &index[0], var));
+            let strided = vectors
+                .iter()
+                .find(|var| index[0].depends_on(var))
+                .and_then(|var| Strided::contiguous_along(&tensor, &index[0], var));
             if let Some((strided, offset)) = strided {
                 let name = strided.store(self.kernels);
                 return Some(self.data(tensor.dtype(), name).at(offset));
@@ -168,7 +177,7 @@ impl<'k, 'b> Frame<'k, 'b> {
     pub fn prefetch(&mut self, assignment: &Assignment, [rows, columns]: &[Span<'b>; 2], width: usize) {
         let streams = |access: &Expr| {
             access.as_flat_load().is_some_and(|(id, offset)| {
-                self.large.contains(&id)
+                self.emitter.distant.contains(&id)
                     && offset.stride(&columns.var) == Some(Dim::ONE)
                     && offset.depends_on(&rows.var)
             }) && access.free_vars().iter().all(|var| !assignment.value.bound_vars().contains(var))

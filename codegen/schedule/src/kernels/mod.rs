@@ -69,13 +69,15 @@ pub struct Kernels {
     /// Each micro-kernel, by the stride of its left factor if that is static.
     micros: FxHashMap<(Micro, Option<i64>), Arc<str>>,
     data: IndexMap<Source, Data, FxBuildHasher>,
+    /// The size of each piece of data.
+    sizes: FxHashMap<Arc<str>, usize>,
 }
 
 impl Kernels {
     /// No kernels yet.
     pub fn new(target: &Target, precision: Precision) -> Kernels {
-        let (functions, micros, data) = Default::default();
-        Kernels { target: target.clone(), precision, functions, micros, data }
+        let (functions, micros, data, sizes) = Default::default();
+        Kernels { target: target.clone(), precision, functions, micros, data, sizes }
     }
 
     /// Schedules a node.
@@ -91,9 +93,9 @@ impl Kernels {
             other => panic!("{} has no schedule", other.name()),
         };
         let variable = node.inputs().filter(|&value| graph.constant(value).is_none()).chain(graph.results(id));
-        let packed = self.data.values().filter(|data| launch.arguments.contains(&Argument::Data(data.name.clone())));
+        let packed = |argument: &Argument| if let Argument::Data(name) = argument { self.sizes[name] } else { 0 };
         launch.bytes = variable.filter_map(|value| graph[value].ty.as_tensor()).map(|ty| ty.bytes()).sum::<Dim>()
-            + packed.map(|data| data.size).sum::<usize>();
+            + launch.arguments.iter().map(packed).sum::<usize>();
         launch
     }
 
@@ -175,7 +177,9 @@ impl Kernels {
 
     fn data(&mut self, source: Source, make: impl FnOnce(&str) -> Data) -> Arc<str> {
         let name = format!("weights.{}", self.data.len());
-        self.data.entry(source).or_insert_with(|| make(&name)).name.clone()
+        let data = self.data.entry(source).or_insert_with(|| make(&name));
+        self.sizes.insert(data.name.clone(), data.size);
+        data.name.clone()
     }
 }
 

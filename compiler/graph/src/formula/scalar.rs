@@ -18,7 +18,7 @@ macro_rules! map_ops {
     ($($(#[$doc:meta])* $variant:ident $name:literal $arity:literal $domain:ident,)*) => {
         /// A function of single elements. Its arguments have one type, which is the result's unless stated.
         ///
-        /// Integers wrap. Narrow floats are computed with as `float`, and rounded only by a cast or a store.
+        /// Integers wrap. Narrow floats are computed with as `float`, and rounded only by a store or as stated.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum MapOp {
             $(#[doc = concat!("`", $name, "`.")] $(#[$doc])* $variant,)*
@@ -48,8 +48,11 @@ macro_rules! map_ops {
 }
 
 map_ops! {
-    /// Converts to the expression's type. Floats truncate to integers; narrow floats overflow as their format does.
+    /// Converts to the expression's type. Floats truncate to integers, and those of up to 8 bits overflow as their format
+    /// does. A 16-bit float keeps the precision of `float` until it is stored.
     Cast "cast" 1 Any,
+    /// Converts to the expression's type, a narrow float, rounding at once.
+    RoundingCast "narrow" 1 Any,
     /// Converts to the expression's type, a narrow float, giving its largest value on overflow.
     SaturatingCast "saturate" 1 Any,
     /// The same bits as the expression's type, which has the same width.
@@ -115,7 +118,7 @@ map_ops! {
 impl MapOp {
     /// Whether the result's type is the expression's own, and not decided by the arguments.
     pub fn is_conversion(self) -> bool {
-        matches!(self, MapOp::Cast | MapOp::SaturatingCast | MapOp::Bitcast)
+        matches!(self, MapOp::Cast | MapOp::RoundingCast | MapOp::SaturatingCast | MapOp::Bitcast)
     }
 
     /// Whether it gives `bool`.

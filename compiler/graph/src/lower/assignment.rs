@@ -1,5 +1,7 @@
 //! Formulas over flat memory, and the splitting and merging of their variables.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 use kiln_tensor::{Atom, DType, Dim, Shape, TensorType, Var};
 
@@ -38,11 +40,11 @@ impl Expr {
         self.parts().iter().flat_map(Expr::own_dims).filter(|dim| dim.has_vars()).cloned().collect()
     }
 
-    /// The same expression with the variables of its reductions split and merged as by [`Assignment::simplified`].
+    /// The same expression with the variables of its reductions simplified by [`simplify_sum`].
     pub fn with_simple_reductions(&self) -> Expr {
         self.rewrite(|part| {
             let Kind::Reduce { op, vars, body } = part.kind() else { return None };
-            let (vars, [body]) = simplify_vars(vars.clone(), [body.clone()]);
+            let (vars, [body]) = simplify_sum(vars.clone(), [body.clone()]);
             Some(body.reduce_over(*op, vars))
         })
     }
@@ -78,7 +80,7 @@ impl Assignment {
         Assignment { vars, target: self.target.replace_vars(&pairs), value: self.value.replace_vars(&pairs) }
     }
 
-    /// Applies [`simplify_vars`] to its loops.
+    /// Splits its variables where that removes a division, and merges neighbours that every index steps through as one.
     pub fn simplified(self) -> Assignment {
         let (vars, [target, value]) = simplify_vars(self.vars, [self.target, self.value]);
         Assignment { vars, target, value }
@@ -92,7 +94,7 @@ pub fn merging(old: &[Var], new: &Var) -> Vec<(Var, Dim)> {
 }
 
 /// Splits `vars` where that removes a division from `exprs`, and merges neighbours that every index steps through as one.
-pub fn simplify_vars<const N: usize>(mut vars: Vec<Var>, mut exprs: [Expr; N]) -> (Vec<Var>, [Expr; N]) {
+fn simplify_vars<const N: usize>(mut vars: Vec<Var>, mut exprs: [Expr; N]) -> (Vec<Var>, [Expr; N]) {
     const MOST_LOOPS: usize = 24;
     let dims = |exprs: &[Expr]| exprs.iter().flat_map(Expr::varying_dims).collect_vec();
     while let Some((position, inner)) = find_split(&vars, &dims(&exprs)).filter(|_| vars.len() < MOST_LOOPS) {
@@ -115,6 +117,16 @@ pub fn simplify_vars<const N: usize>(mut vars: Vec<Var>, mut exprs: [Expr; N]) -
         }
     }
     (vars, exprs)
+}
+
+/// Splits and merges the variables of a reduction, and orders them as the memory that the first expression reads.
+pub fn simplify_sum<const N: usize>(vars: Vec<Var>, exprs: [Expr; N]) -> (Vec<Var>, [Expr; N]) {
+    let (mut vars, exprs) = simplify_vars(vars, exprs);
+    let offsets = exprs[0].parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect_vec();
+    let widest = offsets.iter().rev().max_by_key(|offset| offset.terms().len());
+    let stride = |var: &Var| Some(widest?.stride(var)?.estimate().saturating_abs());
+    vars.sort_by_cached_key(|var| Reverse(stride(var).unwrap_or(i64::MAX)));
+    simplify_vars(vars, exprs)
 }
 
 /// A variable that is divided by a factor of its extent, and that factor.

@@ -1,8 +1,10 @@
 //! Writes the loops of assignments.
 
-use kiln_loops::{Builder, Scalar, Val};
+use std::cell::RefCell;
+
+use kiln_loops::{Builder, Scalar, Val, ValueId};
 use kiln_tensor::{Dim, Var};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::element::{Batch, Point};
 use super::{Assignment, Indices, Nest};
@@ -14,6 +16,10 @@ pub struct Emitter<'b> {
     /// The symbols, and the variables of the loops that the caller has opened.
     pub indices: Indices<'b>,
     pub(super) arrays: FxHashMap<usize, Val<'b>>,
+    /// The arrays that are likely to be far from the processor, so that accesses fetch what lies ahead of them.
+    pub distant: Vec<usize>,
+    /// The addresses ahead of which something has been fetched.
+    pub(super) fetched: RefCell<FxHashSet<ValueId>>,
     pub(super) fault: Val<'b>,
 }
 
@@ -63,7 +69,8 @@ impl<'b> Emitter<'b> {
     pub fn new(builder: &'b Builder) -> Emitter<'b> {
         let fault = builder.alloca(1);
         fault.store(builder.int(Scalar::Bool, 0));
-        Emitter { builder, indices: Indices::new(builder), arrays: FxHashMap::default(), fault }
+        let (arrays, distant, fetched) = Default::default();
+        Emitter { builder, indices: Indices::new(builder), arrays, distant, fetched, fault }
     }
 
     /// Says where the element at offset 0 of an array lies.

@@ -9,12 +9,23 @@ use super::indices::Spread;
 use super::{Emitter, Indices, from_storage, to_storage};
 use crate::Expr;
 
+/// How many bytes ahead of an access to fetch: what arrives during the latency of memory.
+const LOOKAHEAD: usize = 4096;
+
 impl<'b> Emitter<'b> {
     /// The address in the first lane. The constant is added last, where it folds into the access.
     pub(super) fn address_in(&self, indices: &Indices<'b>, id: usize, dtype: DType, offset: &Dim) -> Val<'b> {
         let (varying, constant) = indices.first_lane(offset);
         let scalar = Scalar::storing(dtype);
         self.arrays[&id].element(scalar, varying).element(scalar, constant)
+    }
+
+    /// Gives back the address of a vector access, having fetched what lies ahead of it if the array is distant.
+    fn streaming(&self, id: usize, address: Val<'b>) -> Val<'b> {
+        if self.distant.contains(&id) && self.fetched.borrow_mut().insert(address.id()) {
+            address.offset(LOOKAHEAD).prefetch(1);
+        }
+        address
     }
 }
 
@@ -26,7 +37,9 @@ impl<'b> Batch<'_, 'b> {
             let address = || self.emitter.address_in(&point.indices, id, dtype, &offset);
             match point.indices.spread(&offset) {
                 Spread::Uniform => address().load_masked(scalar, point.scalar_mask()),
-                Spread::Strided(stride) if stride == 1 => address().load_masked(scalar.x(point.lanes), point.mask()),
+                Spread::Strided(stride) if stride == 1 => {
+                    self.emitter.streaming(id, address()).load_masked(scalar.x(point.lanes), point.mask())
+                }
                 _ => self.emitter.arrays[&id].gather(scalar, point.indices.value(&offset), point.mask()),
             }
         };
@@ -56,7 +69,9 @@ impl<'b> Batch<'_, 'b> {
             let address = || self.emitter.address_in(&point.indices, id, target.dtype(), &offset);
             match point.indices.spread(&offset) {
                 Spread::Uniform => address().store(bits),
-                Spread::Strided(stride) if stride == 1 => address().store_masked(bits.splat(point.lanes), point.mask()),
+                Spread::Strided(stride) if stride == 1 => {
+                    self.emitter.streaming(id, address()).store_masked(bits.splat(point.lanes), point.mask())
+                }
                 _ => self.emitter.arrays[&id].scatter(point.indices.value(&offset), bits, point.mask()),
             }
         }

@@ -12,7 +12,7 @@ mod memory;
 mod nest;
 mod scalar;
 
-pub use assignment::{Assignment, merging, simplify_vars};
+pub use assignment::{Assignment, merging, simplify_sum};
 pub use emitter::{Emitter, Span};
 pub use evaluate::{EvaluateError, STRIP, evaluate};
 pub use indices::Indices;

@@ -28,7 +28,8 @@ pub fn apply<'b>(op: MapOp, dtype: DType, args: &[Expr], values: &[Val<'b>]) -> 
     let (x, y) = (values[0], values[values.len() - 1]);
     let lanes = x.lanes().max(y.lanes());
     match op {
-        MapOp::Cast => cast(x, dtype, false),
+        MapOp::Cast if dtype.is_narrow_float() && dtype.bits() == 16 => x.cast(Scalar::F32),
+        MapOp::Cast | MapOp::RoundingCast => cast(x, dtype, false),
         MapOp::SaturatingCast => cast(x, dtype, true),
         MapOp::Bitcast => {
             let bits = to_storage(args[0].dtype(), x);

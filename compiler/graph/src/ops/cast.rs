@@ -32,6 +32,7 @@ impl CastRules {
             _ if to == x.dtype() => x.clone(),
             DType::F8E8M0 => self.power_of_two(&x.cast(DType::F64)),
             _ if self.saturate && to.is_float() && to.bits() <= 8 => x.convert(MapOp::SaturatingCast, to),
+            _ if to.is_narrow_float() => x.convert(MapOp::RoundingCast, to),
             _ if x.dtype().is_float() && to.is_integer() && to.bits() < 8 => {
                 zero_unless_held(&widened(x.clone()), to).cast(to)
             }

@@ -1,11 +1,8 @@
 //! The two factors of a product: what they are, and the method that suits them.
 
-use std::cmp::Reverse;
-
-use itertools::Itertools;
 use kiln_graph::Expr;
 use kiln_graph::formula::{Contraction, MapOp};
-use kiln_graph::lower::simplify_vars;
+use kiln_graph::lower::simplify_sum;
 use kiln_tensor::{DType, Dim, Var};
 
 use super::method::{MOST_ROWS, Method};
@@ -30,12 +27,7 @@ pub struct Factors {
 impl Factors {
     pub fn new(frame: &Frame, product: &Contraction, batch: &[Var]) -> Factors {
         let factors = [&product.left, &product.right].map(|factor| unwidened(factor).flattened());
-        let (mut depth, [left, right]) = simplify_vars(product.depth.clone(), factors);
-        let offsets = left.parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect_vec();
-        let widest = offsets.iter().rev().max_by_key(|offset| offset.terms().len());
-        let stride =
-            |var: &Var| widest.and_then(|offset| offset.stride(var)).map_or(i64::MAX, |stride| stride.estimate().abs());
-        depth.sort_by_cached_key(|var| Reverse(stride(var)));
+        let (depth, [left, right]) = simplify_sum(product.depth.clone(), factors);
 
         let groups = [batch, &depth, &product.columns];
         let weights =

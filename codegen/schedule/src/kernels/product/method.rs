@@ -114,7 +114,7 @@ impl Tile {
         let paired = if self.method == Method::Paired { depth - depth % (3 * self.lanes) } else { 0 };
         let multiplying = (rows * vectors / 2.0).max(LATENCY) * (1.0 - 0.3 * paired as f64 / depth.max(1) as f64);
         // The right factor comes from the second-level cache, and some of each wait shows even below its bandwidth.
-        let step = multiplying.max((rows + vectors) / 2.0).max(1.5 * vectors) + 0.08 * vectors + 0.02 * rows;
+        let step = multiplying.max((rows + vectors) / 2.0).max(1.5 * vectors) + 0.11 * vectors + 0.01 * rows;
         CALL + rows * vectors + step * depth.div_ceil(self.method.group()) as f64
     }
 }

@@ -99,11 +99,11 @@ impl Micro {
     }
 
     /// Runs `body` on the first row and the number of rows of each tile among `rows`, with `depth` steps of the
-    /// panel at `start`. Between them the tiles fetch what follows those steps in memory.
+    /// panel at `start`. Between them the tiles fetch as much from `next`.
     pub fn for_each_tile<'b>(
         self,
         rows: Val<'b>,
-        start: Val<'b>,
+        [start, next]: [Val<'b>; 2],
         depth: Val<'b>,
         body: impl FnOnce(Val<'b>, Val<'b>, Panel<'b>),
     ) {
@@ -112,7 +112,7 @@ impl Micro {
         let leisurely = (tiles * LINE).ge(self.iteration_bytes());
         let fetches = leisurely.select(b.index(1), self.fetches.max(1));
         let stride = b.index(self.iteration_bytes()).div_ceil(tiles * fetches).min(LINE);
-        b.fold(0, rows, height, &[start.offset(depth * self.step_bytes())], |first, next| {
+        b.fold(0, rows, height, &[next], |first, next| {
             let ahead = Strip { start: next[0], stride };
             body(first, (rows - first).min(height), Panel { start, depth, ahead, leisurely });
             vec![ahead.row(depth / self.steps_per_iteration() * fetches)]

@@ -191,7 +191,7 @@ impl<'b> Product<'b> {
         b.for_range(0, chunk.map_or(b.index(1), |_| steps.max(1)), chunk.unwrap_or(1), |first_step| {
             let depth = chunk.map_or(steps, |chunk| (steps - first_step).min(chunk));
             let is_last = chunk.map_or(b.int(Scalar::Bool, 1), |chunk| (first_step + chunk).ge(steps));
-            let right = right.offset(first_step * micro.step_bytes());
+            let right = [first_step, first_step + depth].map(|step| right.offset(step * micro.step_bytes()));
             micro.for_each_tile(block.end - block.start, right, depth, |first_row, rows, steps| {
                 let left = Strip { start: left.row(first_row).element(tile.scalar(), first_step), ..left };
                 let sums = Strip { start: self.sums.start, stride: b.index(tile.columns() * tile.scalar().size()) };

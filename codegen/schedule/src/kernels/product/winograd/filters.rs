@@ -71,25 +71,23 @@ impl Filters {
         Balance::of(self.weights.columns.len(), lanes, |stripe| self.transformed(&self.weights.columns[stripe]))
     }
 
-    /// Adds the filters to the module, as `[panel, point, step, column]`.
+    /// Adds the filters to the module, as `[point, panel, step, column]`.
     pub fn store(self, kernels: &mut Kernels, micro: Micro, balances: Vec<Balance>) -> Arc<str> {
         let points: usize = self.transforms.iter().map(Vec::len).product();
-        let (width, point_bytes) = (micro.tile.columns(), self.taps.len() * micro.step_bytes());
-        let size = self.weights.columns.len().div_ceil(width) * points * point_bytes;
+        let (width, panel_bytes) = (micro.tile.columns(), self.taps.len() * micro.step_bytes());
+        let panels = self.weights.columns.len().div_ceil(width);
         let source = self.weights.source((micro.format(), &self.transforms, &self.taps[0]));
         let fill = move |out: &mut [u8]| {
-            for (first, panel, columns) in
-                izip!((0..).step_by(width), out.chunks_mut(points * point_bytes), self.weights.columns.chunks(width))
-            {
-                for (point, out, mut floats) in izip!(0.., panel.chunks_mut(point_bytes), self.transformed(columns)) {
+            for (panel, columns) in self.weights.columns.chunks(width).enumerate() {
+                for (point, mut floats) in self.transformed(columns).into_iter().enumerate() {
                     if micro.balanced {
-                        balances[point].apply(&mut floats, first);
+                        balances[point].apply(&mut floats, panel * width);
                     }
-                    pack_floats(micro, &floats, columns.len(), out);
+                    pack_floats(micro, &floats, columns.len(), &mut out[(point * panels + panel) * panel_bytes..]);
                 }
             }
         };
-        kernels.data(source, |name| Data::lazy(name, size, fill))
+        kernels.data(source, |name| Data::lazy(name, points * panels * panel_bytes, fill))
     }
 
     /// For each point, a row-major matrix of the remaining steps by `columns`.

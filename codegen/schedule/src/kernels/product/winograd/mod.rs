@@ -51,7 +51,7 @@ pub struct Winograd<'b> {
     pairing: Option<Pairing<'b>>,
     /// `[point, tile, step]`
     inputs: Buffer<'b>,
-    /// `[tile, point, column of the panel]`
+    /// `[tile, point, column]`
     sums: Buffer<'b>,
     /// `[output of the tile, column of the panel]`
     outputs: Buffer<'b>,
@@ -99,7 +99,7 @@ impl<'b> Winograd<'b> {
         let (steps, width) = (energies.len(), tile.columns());
         let cache = frame.target().cache_bytes;
         let micro = Micro::new(tile, false, 4 * points * steps * sizes.columns > cache / 4);
-        let height = (cache / 2 / (4 * points * (steps + width)))
+        let height = (cache / 2 / (4 * points * (steps + sizes.columns)))
             .clamp(24, 48)
             .min(tiles.extent.as_usize().unwrap_or(usize::MAX));
         let height = height.next_multiple_of(tile.rows);
@@ -130,7 +130,10 @@ impl<'b> Winograd<'b> {
             filters: frame.data(DType::U8, filters),
             energies: frame.data(DType::F32, energies),
             inputs: frame.scratch(DType::F32, padded(DType::F32, padded(DType::F32, steps) * height) * points),
-            sums: frame.scratch(DType::F32, padded(DType::F32, points * width) * height),
+            sums: frame.scratch(
+                DType::F32,
+                padded(DType::F32, padded(DType::F32, sizes.columns.next_multiple_of(width)) * points) * height,
+            ),
             declined: frame.scratch(DType::Bool, height),
             tile: tiles,
             pairing,
@@ -157,9 +160,12 @@ impl<'b> Winograd<'b> {
         let [first_panel, end_panel] = share.panels(panels);
         for_each_block(share.tiles, shape.rows, self.height, tiles, |start, end| {
             b.for_range(start, end, 1, |tile| self.transform_inputs(frame, tile, tile - start));
-            b.for_range(first_panel, end_panel, 1, |panel| {
-                self.multiply(frame, panel, panel.eq(first_panel), end - start);
-                b.for_range(start, end, 1, |tile| self.finish(frame, tile, tile - start, panel));
+            b.for_range(0, self.points(), 1, |point| {
+                self.multiply(frame, point, [first_panel, end_panel], end - start)
+            });
+            b.for_range(start, end, 1, |tile| {
+                self.enter_tile(frame, tile);
+                b.for_range(first_panel, end_panel, 1, |panel| self.finish(frame, tile - start, panel));
             });
         });
         "winograd"
@@ -173,15 +179,12 @@ impl<'b> Winograd<'b> {
         self.lengths().into_iter().product()
     }
 
-    /// The elements from tile to tile and from point to point in `inputs`, and from tile to tile in `sums`.
-    fn strides(&self) -> [usize; 3] {
+    /// The elements from tile to tile and from point to point in `inputs`, and then the same in `sums`.
+    fn strides(&self) -> [usize; 4] {
         let tile = padded(DType::F32, Var::count(&self.depth));
-        [
-            tile.clone(),
-            padded(DType::F32, tile * self.height),
-            padded(DType::F32, self.points() * self.micro.tile.columns()),
-        ]
-        .map(|stride| stride.estimate() as usize)
+        let point = padded(DType::F32, self.column.extent.round_up(self.micro.tile.columns()));
+        [tile.clone(), padded(DType::F32, tile * self.height), padded(DType::F32, &point * self.points()), point]
+            .map(|stride| stride.estimate() as usize)
     }
 
     fn enter_tile(&self, frame: &mut Frame<'_, 'b>, tile: Val<'b>) {
@@ -226,7 +229,7 @@ impl<'b> Winograd<'b> {
                 .map(|(energy, &total)| mask.map_or(energy, |mask| mask.select(energy, 0)).mul_add(weight, total))
                 .collect();
 
-            let [tile_stride, point_stride, _] = self.strides();
+            let [tile_stride, point_stride, ..] = self.strides();
             let points = along_each_axis(values, &self.lengths(), |axis, line| {
                 to_points(&self.windows[axis].transform.input(), line)
             });
@@ -263,17 +266,27 @@ impl<'b> Winograd<'b> {
         })
     }
 
-    fn multiply(&self, frame: &mut Frame<'_, 'b>, panel: Val<'b>, is_first: Val<'b>, tiles: Val<'b>) {
+    /// The products at one point, whose inputs stay in the nearest cache from panel to panel.
+    fn multiply(
+        &self,
+        frame: &mut Frame<'_, 'b>,
+        point: Val<'b>,
+        [first_panel, end_panel]: [Val<'b>; 2],
+        tiles: Val<'b>,
+    ) {
         let (b, micro, steps) = (frame.b, self.micro, frame.value(&Var::count(&self.depth)));
-        let [tile_stride, point_stride, sums_stride] = self.strides();
-        b.for_range(0, self.points(), 1, |point| {
-            let right = self.filters.element((panel * self.points() + point) * steps * micro.step_bytes());
-            let left = Strip { start: self.inputs.element(point * point_stride), stride: b.index(4 * tile_stride) };
+        let (width, [tile_stride, point_stride, sums_tile, sums_point]) = (micro.tile.columns(), self.strides());
+        let panels = frame.value(&self.column.extent.div_ceil(width));
+        let left = Strip { start: self.inputs.element(point * point_stride), stride: b.index(4 * tile_stride) };
+        if let Some(pairing) = self.pairing {
+            pairing.balance(frame, point, tiles, None, left);
+        }
+        b.for_range(first_panel, end_panel, 1, |panel| {
+            let next = (panel + 1).lt(end_panel).select(panel + 1, panels + first_panel);
+            let right =
+                [panel, next].map(|panel| self.filters.element((point * panels + panel) * steps * micro.step_bytes()));
             let sums =
-                Strip { start: self.sums.element(point * micro.tile.columns()), stride: b.index(4 * sums_stride) };
-            if let Some(pairing) = self.pairing {
-                b.when(is_first, || pairing.balance(frame, point, tiles, None, left));
-            }
+                Strip { start: self.sums.element(point * sums_point + panel * width), stride: b.index(4 * sums_tile) };
             micro.for_each_tile(tiles, right, steps, |first, rows, steps| {
                 let scales = self.pairing.map(|pairing| pairing.scales(point, first, panel, b.int(Scalar::Bool, 1)));
                 let operands = Operands {
@@ -288,8 +301,8 @@ impl<'b> Winograd<'b> {
         });
     }
 
-    fn finish(&self, frame: &mut Frame<'_, 'b>, tile: Val<'b>, slot: Val<'b>, panel: Val<'b>) {
-        self.enter_tile(frame, tile);
+    /// Stores one panel of the current tile.
+    fn finish(&self, frame: &mut Frame<'_, 'b>, slot: Val<'b>, panel: Val<'b>) {
         let (b, shape) = (frame.b, self.micro.tile);
         let valid = |(window, var): (&Window, &Var)| {
             let remaining = (frame.value(&window.axis.extent) - frame.value(&window.axis.index())).max(0);
@@ -299,18 +312,21 @@ impl<'b> Winograd<'b> {
         spans.push(frame.emitter.span(&self.column).piece(panel, shape.columns()));
         frame.slide(self.outputs, panel * shape.columns());
 
+        let [.., tile_stride, point_stride] = self.strides();
         let transform = || {
             b.for_range(0, shape.columns(), shape.lanes, |column| {
-                let at = |start: Val<'b>, position: usize| start.element(Scalar::F32, position * shape.columns());
-                let sums = self.sums.element(slot * self.strides()[2] + column);
-                let points = (0..self.points()).map(|point| at(sums, point).load(Scalar::F32.x(shape.lanes))).collect();
+                let sums = |point: usize| {
+                    self.sums
+                        .element(panel * shape.columns() + column + slot * tile_stride)
+                        .element(Scalar::F32, point * point_stride)
+                };
+                let points = (0..self.points()).map(|point| sums(point).load(Scalar::F32.x(shape.lanes))).collect();
                 let outputs = along_each_axis(points, &self.lengths(), |axis, line| {
                     from_points(&self.windows[axis].transform.output(), line)
                 });
-                outputs
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(position, value)| at(self.outputs.element(column), position).store(value));
+                outputs.into_iter().enumerate().for_each(|(position, value)| {
+                    self.outputs.element(column).element(Scalar::F32, position * shape.columns()).store(value)
+                });
             });
         };
         let across = |assignment| frame.emit_across(assignment, &spans, shape.lanes, shape.vectors);

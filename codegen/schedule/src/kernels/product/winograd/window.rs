@@ -9,7 +9,7 @@ use crate::kernels::product::factors::Factors;
 use crate::kernels::product::method::{MOST_VECTORS, Method, Sizes, Tile};
 
 /// The bytes of weights that one core can read from memory in a cycle.
-const STREAMING_RATE: f64 = 11.0;
+const STREAMING_RATE: f64 = 8.5;
 /// The cycles to copy one vector of a window.
 const GATHER_CYCLES: f64 = 2.0;
 /// The cycles to transform, store and reload one vector at one point.
