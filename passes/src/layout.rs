@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
-use kiln_graph::formula::Contraction;
+use kiln_graph::formula::{Contraction, Kind};
 use kiln_graph::{Array, Expr, Formula, Graph};
 use kiln_tensor::{Dim, Shape, Var};
 
@@ -44,8 +44,8 @@ fn preferred_order(graph: &Graph, formula: &Formula) -> Option<Vec<Var>> {
             let followed = is_weight(&right).then(|| order_in_memory(graph, &left, &outer)).flatten();
             Some([followed.unwrap_or(outer), columns].concat())
         }
-        None if formula.as_view().is_some() => None,
-        None => order_in_memory(graph, formula.body(), &axes),
+        None if formula.as_view().is_some() && !formula.body().is_uneven_load() => None,
+        None => order_in_memory(graph, formula.body(), &axes).or_else(|| order_when_sampling(graph, formula, &axes)),
     }
 }
 
@@ -60,4 +60,16 @@ fn order_in_memory(graph: &Graph, expr: &Expr, axes: &[Var]) -> Option<Vec<Var>>
         };
         Some(axes.iter().map(place).collect::<Option<Vec<_>>>()?.into_iter().sorted().map(|(_, axis)| axis).collect())
     })
+}
+
+/// Where positions come from the data, the axis along which the sampled array is contiguous goes innermost.
+fn order_when_sampling(graph: &Graph, formula: &Formula, axes: &[Var]) -> Option<Vec<Var>> {
+    let parts = formula.body().parts();
+    let sampled =
+        parts.iter().filter_map(|part| if let Kind::Lookup { body, .. } = part.kind() { body.as_load() } else { None });
+    let contiguous = sampled
+        .filter(|(array, _)| graph.constant(array.value()).is_none())
+        .find_map(|(_, index)| index.last()?.as_var());
+    let innermost = contiguous.filter(|var| axes.contains(var))?;
+    Some(axes.iter().sorted_by_key(|&axis| axis == innermost).cloned().collect())
 }

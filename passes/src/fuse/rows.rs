@@ -82,10 +82,6 @@ fn works_in_rows(formula: &Formula, rows: usize, newcomer: Value) -> bool {
                 && product.right.loads().iter().all(|(array, _)| array.value() != newcomer)
         }
         // Neighbouring windows share loads, which takes loops of their own.
-        None => !formula.body().loads().iter().flat_map(|(_, index)| index).any(|at| {
-            let axes = formula.axes();
-            formula.body().bound_vars().iter().any(|var| at.depends_on(var))
-                && axes.iter().any(|axis| at.depends_on(axis))
-        }),
+        None => !formula.body().loads().iter().any(|(_, index)| formula.is_window(index)),
     }
 }

@@ -29,8 +29,12 @@ pub(crate) fn rewrite_formulas(
         let node = rewriter.translate(node.clone());
         match node.formula() {
             Some(formula) => {
-                let direct = formula
-                    .map_body(|body| body.replace_loads(|array, index| read_through(&rewriter.new, array, index)));
+                // A window would repeat an uneven access for each of its taps.
+                let element = |array: &Array, index: &[Dim]| {
+                    read_through(&rewriter.new, array, index)
+                        .filter(|element| !(formula.is_window(index) && element.is_uneven_load()))
+                };
+                let direct = formula.map_body(|body| body.replace_loads(element));
                 let value = replace(&mut rewriter, id, direct);
                 rewriter.forward(id, [value]);
             }

@@ -47,3 +47,12 @@ fn gathers_by_row_and_by_lane() {
         assert_right_everywhere(&Check::new(&text).tolerance(0.0));
     }
 }
+
+#[test]
+fn concatenations_are_cut_into_pieces() {
+    let concat = "c = Concat <axis = 1> (a, b, a)";
+    for rest in ["y = Relu (c)", "y = Softmax (c)", "t = Transpose (c) y = MatMul (c, t)"] {
+        let text = format!("m (float[5, n] a, float[5, 40] b) => (y) {{ {concat} {rest} }}");
+        [0, 19].into_iter().for_each(|length| assert_right_everywhere(&Check::new(&text).dim("n", length)));
+    }
+}

@@ -31,7 +31,7 @@ pub struct Rows {
 }
 
 enum Step<'b> {
-    Loops(Assignment),
+    Loops(Vec<Assignment>),
     Product(Box<Product<'b>>),
 }
 
@@ -85,8 +85,8 @@ impl<'b> Blocks<'b> {
         let step = |(slot, stage, plan): (usize, _, Option<Plan>)| match plan {
             Some(plan) => Step::Product(Product::new(frame, plan, stage, slot, &rows).into()),
             None => {
-                let inner = Assignment::of(stage, slot).without(&rows.batch).without(&rows.axes).simplified();
-                Step::Loops(frame.with_constants(inner).merged(&rows.axes, &rows.row))
+                let inner = Assignment::of(stage, slot).without(&rows.batch).without(&rows.axes);
+                Step::Loops(frame.pieces(inner).iter().map(|piece| piece.merged(&rows.axes, &rows.row)).collect())
             }
         };
         let steps = izip!(kernel.operands().., stages, plans).map(step).collect();
@@ -125,7 +125,9 @@ impl<'b> Blocks<'b> {
                 }
                 for step in &self.steps {
                     match step {
-                        Step::Loops(assignment) => frame.emit(assignment, std::slice::from_ref(&span)),
+                        Step::Loops(pieces) => {
+                            pieces.iter().for_each(|piece| frame.emit(piece, std::slice::from_ref(&span)))
+                        }
                         Step::Product(product) => product.emit(frame, &span, share.panels(product.panels(frame))),
                     }
                 }

@@ -123,6 +123,11 @@ impl<'k, 'b> Frame<'k, 'b> {
         self.emitter.bind_array(buffer.id, buffer.element(self.b.index(0) - offset));
     }
 
+    /// The pieces of an assignment, each with its constants.
+    pub fn pieces(&mut self, assignment: Assignment) -> Vec<Assignment> {
+        assignment.into_pieces().into_iter().map(|piece| self.with_constants(piece)).collect()
+    }
+
     /// Passes the constants that an assignment reads, laid out so that its vectors are contiguous.
     pub fn with_constants(&mut self, mut assignment: Assignment) -> Assignment {
         let lanes = self.target().lanes() as i64;

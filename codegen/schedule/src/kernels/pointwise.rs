@@ -1,4 +1,4 @@
-//! The schedule of a single formula: one loop nest, divided among the parts.
+//! The schedule of a single formula: loop nests, each divided among the parts.
 
 use kiln_graph::Kernel;
 use kiln_graph::lower::{Assignment, Span};
@@ -11,7 +11,13 @@ use super::partition::range;
 const ENOUGH_STEPS: i64 = 12;
 
 pub fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
-    let mut assignment = frame.with_constants(Assignment::of(kernel.result(), kernel.operands()).simplified());
+    for piece in frame.pieces(Assignment::of(kernel.result(), kernel.operands())) {
+        emit_share(frame, piece);
+    }
+    if kernel.result().body().reduces() { "reduce" } else { "map" }
+}
+
+fn emit_share(frame: &Frame, mut assignment: Assignment) {
     let nest = frame.nest(&assignment);
     let step = |var: &Var| nest.width(var) * nest.copies(var);
 
@@ -30,5 +36,4 @@ pub fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
     let [start, end] = pieces.map(|piece| (piece * step(divided)).min(whole.end));
     let multiple = whole.piece(pieces[0], step(divided)).multiple;
     frame.emitter.emit(&assignment, &nest, &[Span { start, end, multiple, ..whole }]);
-    if assignment.value.reduces() { "reduce" } else { "map" }
 }

@@ -110,6 +110,14 @@ impl Formula {
         Formula::new(shape, |_| self.body.substitute(&mut atoms))
     }
 
+    /// Whether an index mixes an axis with a bound variable, so that neighbouring elements read much the same.
+    pub fn is_window(&self, index: &[Dim]) -> bool {
+        let mentions = |at: &Dim, bound: bool| {
+            at.any(&mut |atom| matches!(atom, Atom::Var(var) if bound == (var.id >= self.shape.len() as u64)))
+        };
+        index.iter().any(|at| mentions(at, true) && mentions(at, false))
+    }
+
     /// The array and index, if this only moves elements.
     pub fn as_view(&self) -> Option<(&Array, &[Dim])> {
         self.body.as_load()

@@ -66,6 +66,12 @@ impl Expr {
         self.parts().iter().flat_map(Expr::own_dims).any(|dim| dim.depends_on(var))
     }
 
+    /// Whether it is a load whose address involves dividing an index.
+    pub fn is_uneven_load(&self) -> bool {
+        let divides = &mut |atom: &Atom| matches!(atom, Atom::Div(dividend, _) if dividend.has_vars());
+        self.as_load().is_some_and(|(array, index)| array.shape().offset(index).any(divides))
+    }
+
     /// Whether any part is a reduction.
     pub fn reduces(&self) -> bool {
         self.parts().iter().any(|part| matches!(part.kind(), Kind::Reduce { .. }))

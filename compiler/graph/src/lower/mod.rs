@@ -10,6 +10,7 @@ mod evaluate;
 mod indices;
 mod memory;
 mod nest;
+mod pieces;
 mod scalar;
 
 pub use assignment::{Assignment, merging, simplify_sum};

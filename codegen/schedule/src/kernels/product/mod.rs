@@ -35,7 +35,7 @@ pub struct Product<'b> {
     /// The number of rows, if that is static and only the very last tile is short.
     static_rows: Option<usize>,
     /// Fills `left`, unless the factor is read where it lies.
-    pack_left: Option<Assignment>,
+    pack_left: Vec<Assignment>,
     left: Option<Buffer<'b>>,
     /// Fills one panel of `right`, unless that was done at compile time.
     pack_right: Option<Assignment>,
@@ -62,10 +62,10 @@ impl<'b> Product<'b> {
 
         let left = (plan.left_stride.is_none() || !plan.balances.is_empty())
             .then(|| frame.scratch(left_type, &length * height));
-        let pack_left = left.filter(|_| plan.left_stride.is_none()).map(|buffer| {
+        let pack_left = left.filter(|_| plan.left_stride.is_none()).map_or_else(Vec::new, |buffer| {
             let (target, value) = (buffer.at(row.index() * &length + factors.position()), factors.left.cast(left_type));
-            frame
-                .with_constants(Assignment { vars: factors.depth.clone(), target, value }.simplified().merged(&[], row))
+            let pieces = frame.pieces(Assignment { vars: factors.depth.clone(), target, value });
+            pieces.iter().map(|piece| piece.merged(&[], row)).collect()
         });
 
         let (right, right_offset, pack_right) = if let Some(weights) = &factors.weights {
@@ -160,10 +160,8 @@ impl<'b> Product<'b> {
         let dtype = self.plan.tile().method.factors()[0];
         let length = frame.value(&padded(dtype, factors.length()));
         let packed = self.left.map(|buffer| Strip { start: buffer.start, stride: length * dtype.size() });
-        if let Some((assignment, buffer)) = self.pack_left.as_ref().zip(self.left) {
-            frame.slide(buffer, block.start * length);
-            frame.emit(assignment, std::slice::from_ref(block));
-        }
+        self.left.into_iter().for_each(|buffer| frame.slide(buffer, block.start * length));
+        self.pack_left.iter().for_each(|piece| frame.emit(piece, std::slice::from_ref(block)));
         let in_place = left_stride.as_ref().map(|stride| {
             factors.depth.iter().for_each(|var| frame.emitter.indices.bind(var, frame.b.index(0)));
             frame.emitter.indices.bind(row, block.start);

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use kiln::Error;
+use kiln::grammar::onnx_std;
 use kiln::graph::Model;
 use kiln::passes::{Pipeline, Progress, Registry};
 
@@ -27,12 +28,15 @@ pub struct Opt {
     /// A .onnx file, or ONNX text
     #[arg(required_unless_present = "list")]
     pub model: Option<PathBuf>,
-    /// The passes to run [default: standard; fold,cse,dce,infer if FILE is .onnx]
+    /// The passes to run [default: standard; fold,cse,dce,infer if FILE is .onnx or the dialect is onnx-std]
     #[arg(long, value_name = "A,B")]
     passes: Option<String>,
     /// A .onnx file, or else text [default: print the text]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// The syntax of the text that is written
+    #[arg(long, value_enum, default_value_t)]
+    dialect: Dialect,
     /// Name and describe every pass
     #[arg(long, exclusive = true)]
     list: bool,
@@ -49,19 +53,30 @@ pub struct Opt {
     bindings: BindingArgs,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Dialect {
+    #[default]
+    Official,
+    OnnxStd,
+}
+
 impl Opt {
     pub fn execute(&self) -> Result<String, Failure> {
         let registry = Registry::default();
         let Some(path) = &self.model else { return Ok(list(&registry)) };
         let binary = self.output.as_ref().is_some_and(|output| has_extension(output, "onnx"));
-        let pipeline =
-            registry.pipeline(self.passes.as_deref().unwrap_or(if binary { ONNX_PASSES } else { "standard" }))?;
+        let default = if binary || self.dialect == Dialect::OnnxStd { ONNX_PASSES } else { "standard" };
+        let pipeline = registry.pipeline(self.passes.as_deref().unwrap_or(default))?;
         let pipeline = if self.verify { pipeline.verified() } else { pipeline };
         let mut model = self.bindings.load(path)?;
         self.dump("00-input", &model)?;
         pipeline.run_observed(&mut model, |progress, model| self.observe(progress, model))?;
-        let Some(output) = &self.output else { return Ok(kiln::print(&model)) };
-        kiln::save(&model, output)?;
+        match (&self.output, self.dialect) {
+            (None, Dialect::Official) => return Ok(kiln::print(&model)),
+            (None, Dialect::OnnxStd) => return Ok(onnx_std::print(&model).map_err(Error::from)?),
+            (Some(output), Dialect::OnnxStd) if !binary => onnx_std::save(&model, output).map_err(Error::from)?,
+            (Some(output), _) => kiln::save(&model, output)?,
+        }
         Ok(String::new())
     }
 
