@@ -8,14 +8,18 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 use kiln_graph::formula::{Contraction, Kind};
-use kiln_graph::{Array, Expr, Formula, Graph};
+use kiln_graph::{Array, Expr, Formula, Graph, NodeId, Rewriter};
 use kiln_tensor::{Dim, Shape, Var};
 
 use crate::simplify::rewrite_formulas;
 
+/// With fewer channels than this, windows are gathered faster along their taps.
+const MANY_CHANNELS: i64 = 8;
+
 /// Reorders the axes of every formula that gains by it.
 pub fn layout(graph: &Graph) -> Graph {
     rewrite_formulas(graph, |rewriter, id, formula| {
+        let formula = with_channels_last(rewriter, id, &formula).unwrap_or(formula);
         let order = preferred_order(&rewriter.new, &formula).filter(|order| !order.is_sorted());
         let Some(order) = order else { return rewriter.compute(id, formula) };
 
@@ -24,24 +28,52 @@ pub fn layout(graph: &Graph) -> Graph {
         for (place, axis) in order.iter().sorted().zip(&order) {
             sources[place.id as usize] = axis.id as usize;
         }
-        let permute = |index: &[Dim]| sources.iter().map(|&axis| index[axis].clone()).collect_vec();
-        let restore = |index: &[Dim]| sources.iter().zip(index).sorted().map(|(_, at)| at.clone()).collect_vec();
-        let permuted = Formula::new(Shape::from(permute(formula.shape())), |index| formula.at(&restore(index)));
-        let stored = Array::new(rewriter.compute(id, permuted.clone()).index(), permuted.ty());
-        rewriter.compute(id, Formula::new(formula.shape(), |index| stored.at(&permute(index))))
+        let restored = store_permuted(rewriter, id, &formula, &sources);
+        rewriter.compute(id, restored)
     })
+}
+
+/// Adds a formula with its axes in the order `sources`, and gives the view of that which has the original order.
+fn store_permuted(rewriter: &mut Rewriter, like: NodeId, formula: &Formula, sources: &[usize]) -> Formula {
+    let permute = |index: &[Dim]| sources.iter().map(|&axis| index[axis].clone()).collect_vec();
+    let restore = |index: &[Dim]| sources.iter().zip(index).sorted().map(|(_, at)| at.clone()).collect_vec();
+    let permuted = Formula::new(Shape::from(permute(formula.shape())), |index| formula.at(&restore(index)));
+    let stored = Array::new(rewriter.compute(like, permuted.clone()).index(), permuted.ty());
+    Formula::new(formula.shape(), |index| stored.at(&permute(index)))
+}
+
+/// A convolution over a channels-last copy of its data, if that has many channels and they are not last already.
+fn with_channels_last(rewriter: &mut Rewriter, id: NodeId, formula: &Formula) -> Option<Formula> {
+    let product =
+        Contraction::readings(formula).into_iter().find(|product| is_weight(&rewriter.new, &product.right))?;
+    let (data, index) = product.left.loads().into_iter().find(|(_, index)| formula.is_window(index))?;
+    let channel = product
+        .depth
+        .iter()
+        .max_by_key(|var| var.extent.estimate())
+        .filter(|var| var.extent.at_least(MANY_CHANNELS))?;
+    let axis = index.iter().position(|at| at.depends_on(channel))?;
+    data.shape()[axis + 1..].iter().any(|size| *size != 1).then(|| {
+        let sources = (0..data.rank()).sorted_by_key(|&other| other == axis).collect_vec();
+        let copy = store_permuted(rewriter, id, &Formula::new(data.shape(), |index| data.at(index)), &sources);
+        formula.map_body(|body| body.replace(&data.at(&index), &copy.at(&index)))
+    })
+}
+
+fn is_weight(graph: &Graph, factor: &Expr) -> bool {
+    factor.loads().iter().all(|(array, _)| graph.constant(array.value()).is_some())
 }
 
 /// The axes that are longer than 1, outermost first, if the formula has a preference.
 fn preferred_order(graph: &Graph, formula: &Formula) -> Option<Vec<Var>> {
     let axes = formula.axes().into_iter().filter(|axis| axis.extent != 1).collect_vec();
-    let is_weight = |factor: &Expr| factor.loads().iter().all(|(array, _)| graph.constant(array.value()).is_some());
-    let rank = |product: &Contraction| Reverse((is_weight(&product.right), product.columns.last() == axes.last()));
+    let rank =
+        |product: &Contraction| Reverse((is_weight(graph, &product.right), product.columns.last() == axes.last()));
     match Contraction::readings(formula).into_iter().min_by_key(rank) {
         Some(Contraction { left, right, batch, rows, columns, .. }) => {
             let outer = [batch, rows].concat();
             // Weights are packed once for all batch items; any other right factor once for each, so those go outermost.
-            let followed = is_weight(&right).then(|| order_in_memory(graph, &left, &outer)).flatten();
+            let followed = is_weight(graph, &right).then(|| order_in_memory(graph, &left, &outer)).flatten();
             Some([followed.unwrap_or(outer), columns].concat())
         }
         None if formula.as_view().is_some() && !formula.body().is_uneven_load() => None,

@@ -33,7 +33,7 @@ fn winograd_without_padding_and_with_symbolic_sizes() {
 fn winograd_on_long_and_dilated_filters() {
     for (taps, dilation, pad) in [(3, 1, 1), (5, 2, 4), (7, 3, 9), (11, 5, 50)] {
         let attributes = format!("dilations = [{dilation}], pads = [{pad}, {}]", pad / 2);
-        assert_scheduled("winograd", inner("1, 4, n", [48, 64], &taps.to_string(), &attributes).dim("n", 61));
+        assert_scheduled("winograd", inner("1, 4, 301", [48, 64], &taps.to_string(), &attributes));
     }
 }
 
@@ -65,4 +65,12 @@ fn groups_and_depthwise() {
         );
         assert_right_everywhere(&Check::new(&text));
     }
+}
+
+#[test]
+fn a_transposed_convolution_is_one_product_for_all_phases() {
+    let text = "m (float[1, 32, 13, 15] x, float[32, 24, 4, 4] w, float[24] w_bias) => (y) {
+        y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w, w_bias)
+    }";
+    assert_scheduled("winograd", Check::new(text));
 }

@@ -56,3 +56,12 @@ fn concatenations_are_cut_into_pieces() {
         [0, 19].into_iter().for_each(|length| assert_right_everywhere(&Check::new(&text).dim("n", length)));
     }
 }
+
+#[test]
+fn short_strides_are_picked_from_whole_vectors() {
+    for stride in 2..=5 {
+        let pool = format!("MaxPool <kernel_shape = [3], strides = [{stride}], pads = [1, 1]>");
+        let text = format!("m (float[1, 2, n] x) => (y) {{ y = {pool} (x) }}");
+        assert_right_everywhere(&Check::new(&text).dim("n", 101).tolerance(0.0));
+    }
+}

@@ -8,7 +8,7 @@ use kiln_graph::{Array, Expr, Formula, Kernel};
 use kiln_loops::{Builder, Scalar, Val, ValueId};
 use kiln_tensor::{DType, Dim, Tensor, Var};
 
-use super::weights::Strided;
+use super::weights::View;
 use super::{Argument, Kernels};
 use crate::Target;
 
@@ -140,12 +140,12 @@ impl<'k, 'b> Frame<'k, 'b> {
             innermost.into_iter().chain(assignment.value.bound_vars().into_iter().filter(along_data)).collect_vec();
         assignment.value = assignment.value.replace_loads(|array, index| {
             let tensor = self.constant(array.id())?.clone();
-            let strided = vectors
+            let view = vectors
                 .iter()
                 .find(|var| index[0].depends_on(var))
-                .and_then(|var| Strided::contiguous_along(&tensor, &index[0], var));
-            if let Some((strided, offset)) = strided {
-                let name = strided.store(self.kernels);
+                .and_then(|var| View::contiguous_along(&tensor, &index[0], var));
+            if let Some((view, offset)) = view {
+                let name = view.store(self.kernels);
                 return Some(self.data(tensor.dtype(), name).at(offset));
             }
             if self.emitter.array(array.id()).is_none() {

@@ -40,7 +40,7 @@ impl Importer<'_> {
     fn dim(&mut self, size: &Dimension) -> Dim {
         match &size.value {
             Some(dimension::Value::DimValue(size)) if *size >= 0 => (*size).into(),
-            Some(dimension::Value::DimParam(name)) if !name.is_empty() && !name.starts_with('?') => Dim::symbol(name),
+            Some(dimension::Value::DimParam(name)) if !is_placeholder(name) => Dim::symbol(name),
             _ => {
                 self.anonymous_dims += 1;
                 Dim::symbol(&format!("?{}", self.anonymous_dims - 1))
@@ -66,4 +66,9 @@ pub(super) fn is_representable(proto: &TypeProto) -> bool {
             Some(Value::MapType(map)) => dtype(map.key_type).is_some() && item(&map.value_type),
             Some(Value::SparseTensorType(_) | Value::OpaqueType(_)) | None => false,
         }
+}
+
+/// Whether a dim's name is one that exporters give to every unknown size, so that it says nothing of equality.
+fn is_placeholder(name: &str) -> bool {
+    matches!(name, "" | "None" | "-1") || name.starts_with('?')
 }

@@ -1,7 +1,7 @@
-//! Loads and stores: broadcast, contiguous, transposed or gathered, as the index allows.
+//! Loads and stores: broadcast, contiguous, strided, transposed or gathered, as the index allows.
 
 use itertools::{Itertools, izip};
-use kiln_loops::{Scalar, Val};
+use kiln_loops::{Scalar, Type, Val};
 use kiln_tensor::{DType, Dim};
 
 use super::element::{Batch, Point};
@@ -11,6 +11,8 @@ use crate::Expr;
 
 /// How many bytes ahead of an access to fetch: what arrives during the latency of memory.
 const LOOKAHEAD: usize = 4096;
+/// Up to this stride, loading whole vectors and picking lanes beats a gather.
+const SHORT_STRIDE: usize = 4;
 
 impl<'b> Emitter<'b> {
     /// The address in the first lane. The constant is added last, where it folds into the access.
@@ -39,6 +41,9 @@ impl<'b> Batch<'_, 'b> {
                 Spread::Uniform => address().load_masked(scalar, point.scalar_mask()),
                 Spread::Strided(stride) if stride == 1 => {
                     self.emitter.streaming(id, address()).load_masked(scalar.x(point.lanes), point.mask())
+                }
+                Spread::Strided(stride) if let Some(stride @ 2..=SHORT_STRIDE) = stride.as_usize() => {
+                    load_every(stride, address(), scalar.x(point.lanes), point.mask())
                 }
                 _ => self.emitter.arrays[&id].gather(scalar, point.indices.value(&offset), point.mask()),
             }
@@ -76,6 +81,15 @@ impl<'b> Batch<'_, 'b> {
             }
         }
     }
+}
+
+/// Reads every `stride`th element, touching no other.
+fn load_every<'b>(stride: usize, address: Val<'b>, ty: Type, mask: Option<Val<'b>>) -> Val<'b> {
+    let [never, always] = [0, 1].map(|holds| address.builder().int(Scalar::Bool.x(ty.lanes), holds));
+    let spread = (0..ty.lanes * stride).map(|at| if at.is_multiple_of(stride) { at / stride } else { ty.lanes });
+    let mask = mask.unwrap_or(always).splat(ty.lanes).shuffle(never, spread);
+    let all = address.load_masked(ty.scalar.x(mask.lanes()), Some(mask));
+    all.shuffle(all, (0..all.lanes()).step_by(stride))
 }
 
 /// Each round interleaves the first half of the vectors with the second; log2(n) rounds transpose n of them.

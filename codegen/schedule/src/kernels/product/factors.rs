@@ -9,7 +9,7 @@ use super::method::{MOST_ROWS, Method};
 use super::panels::Matrices;
 use crate::Precision;
 use crate::kernels::frame::Frame;
-use crate::kernels::weights::Strided;
+use crate::kernels::weights::View;
 use crate::target::DotProducts;
 
 /// The factors over flat memory, without the casts that only widen them.
@@ -31,7 +31,7 @@ impl Factors {
 
         let groups = [batch, &depth, &product.columns];
         let weights =
-            right.as_flat_load().and_then(|(id, offset)| Strided::new(frame.constant(id)?, &offset, &groups.concat()));
+            right.as_flat_load().and_then(|(id, offset)| View::new(frame.constant(id)?, &offset, &groups.concat()));
         let weights = weights.map(|view| Matrices::new(view, groups.map(<[Var]>::len)));
         let sum = if product.sum.dtype().is_narrow_float() { DType::F32 } else { product.sum.dtype() };
         let packable = |weights: &Matrices| {

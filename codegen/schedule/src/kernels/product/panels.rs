@@ -10,12 +10,12 @@ use kiln_tensor::DType;
 use super::balance::Balance;
 use super::micro::{Micro, interleaved};
 use crate::kernels::Kernels;
-use crate::kernels::weights::{Source, Strided};
+use crate::kernels::weights::{Source, View};
 
 /// A constant of `[batch, depth, columns]`, each of which may stand for several axes.
 #[derive(Clone)]
 pub struct Matrices {
-    view: Strided,
+    view: View,
     pub batch: Vec<i64>,
     pub depth: Vec<i64>,
     pub columns: Vec<i64>,
@@ -23,7 +23,7 @@ pub struct Matrices {
 
 impl Matrices {
     /// The view's axes are `batch` axes, then `depth` axes, then `columns` axes.
-    pub fn new(view: Strided, [batch, depth, columns]: [usize; 3]) -> Matrices {
+    pub fn new(view: View, [batch, depth, columns]: [usize; 3]) -> Matrices {
         let offsets = |first: usize, count: usize| view.offsets(first..first + count);
         Matrices {
             batch: offsets(0, batch),

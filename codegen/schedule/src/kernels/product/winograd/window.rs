@@ -10,6 +10,8 @@ use crate::kernels::product::method::{MOST_VECTORS, Method, Sizes, Tile};
 
 /// The bytes of weights that one core can read from memory in a cycle.
 const STREAMING_RATE: f64 = 8.5;
+/// The cycles to find a window and its bounds.
+const WINDOW_CYCLES: f64 = 25.0;
 /// The cycles to copy one vector of a window.
 const GATHER_CYCLES: f64 = 2.0;
 /// The cycles to transform, store and reload one vector at one point.
@@ -69,7 +71,7 @@ pub fn choices(target: &Target, factors: &Factors, methods: &[Method], rows: &[V
         .iter()
         .array_combinations()
         .flat_map(|pair: [_; 2]| pair.map(|window| options(window, 6)).into_iter().multi_cartesian_product());
-    let gathering = GATHER_CYCLES * sizes.rows as f64 * sizes.depth.div_ceil(target.lanes()) as f64;
+    let gathering = sizes.rows as f64 * (WINDOW_CYCLES + GATHER_CYCLES * sizes.depth.div_ceil(target.lanes()) as f64);
     let direct =
         methods.iter().map(|&method| multiplying(target, method, sizes).1).fold(f64::INFINITY, f64::min) + gathering;
     let all = single
