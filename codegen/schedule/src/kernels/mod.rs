@@ -22,7 +22,9 @@ use frame::Frame;
 use product::{Micro, Winograd};
 use weights::Source;
 
-/// The least work, in vector instructions, that repays handing it to another thread.
+/// The least work, in vector instructions, that repays handing it to a second thread.
+const WORK_PER_HALF: i64 = 3_500;
+/// The same for each further thread, since those contend for the work and wait for the slowest.
 const WORK_PER_PART: i64 = 12_000;
 
 /// How to run one node.
@@ -132,11 +134,13 @@ impl Kernels {
                 Kind::Map { op, .. } => op.cost(),
                 kind => matches!(kind, Kind::Load { .. }).into(),
             });
+        let lanes = self.target.lanes() as i64;
+        let parts = |each: i64| work.div_floor(each * lanes);
         Launch {
             function: self.function(function),
             arguments,
             scratch,
-            max_parts: work.div_floor(WORK_PER_PART * self.target.lanes() as i64),
+            max_parts: parts(WORK_PER_HALF).minimum(parts(WORK_PER_PART) + 2),
             flops: count(|part| matches!(part.kind(), Kind::Map { .. } | Kind::Reduce { .. }).into()),
             bytes: Dim::ZERO,
             schedule,
