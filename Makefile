@@ -9,6 +9,8 @@ BUILD_PACKAGES := build-essential llvm-22-dev libpolly-22-dev lld-22 libzstd-dev
 DEMO_PACKAGES := curl ca-certificates
 TEST_PACKAGES := graphviz python3-venv
 PYTHON_PACKAGES := tests/requirements.txt
+ONNXRUNTIME := onnxruntime==1.32.0
+OPENVINO := openvino==2026.5.1
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 VENV := target/venv
@@ -27,7 +29,7 @@ install = @missing=$$(for package in $(1); do \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$missing; \
 	fi
 
-.PHONY: build demo test lint bench bless help build-packages demo-packages test-packages
+.PHONY: build demo test lint bench compare bless help build-packages demo-packages test-packages
 
 build: build-packages ## Build target/release/kiln
 	cargo build --release --locked -p kiln
@@ -52,6 +54,9 @@ lint: build-packages $(VENV)/complete ## Check formatting, lints and the build w
 bench: build-packages ## Run the criterion benchmarks
 	cargo bench --locked -p kiln-tests --bench compiler --bench kernels
 
+compare: build $(VENV)/peers ## Time MODELS='FOLDER...' beside ONNX Runtime and OpenVINO
+	$(VENV)/bin/python tests/compare/compare.py $(MODELS)
+
 bless: build-packages $(NODE_TESTS)/complete ## Rewrite the snapshots of passes, the expected refusals and docs/operators.md
 	INSTA_UPDATE=always KILN_BLESS=1 cargo test --workspace --locked --test passes --test onnx -- --include-ignored
 
@@ -75,6 +80,13 @@ $(VENV)/complete: $(PYTHON_PACKAGES) | test-packages
 	@echo "Installing into $(VENV):" $$(cat $<)
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+# Without its dependencies, OpenVINO comes without its telemetry.
+$(VENV)/peers: $(VENV)/complete
+	@echo "Installing into $(VENV): $(ONNXRUNTIME) $(OPENVINO)"
+	$(VENV)/bin/pip install --quiet $(ONNXRUNTIME)
+	$(VENV)/bin/pip install --quiet --no-deps $(OPENVINO)
 	@touch $@
 
 $(NODE_TESTS)/complete: tests/onnx/generate.py $(VENV)/complete

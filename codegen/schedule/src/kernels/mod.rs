@@ -23,7 +23,7 @@ use product::{Micro, Winograd};
 use weights::Source;
 
 /// The least work, in vector instructions, that repays handing it to a second thread.
-const WORK_PER_HALF: i64 = 3_500;
+const WORK_PER_HALF: i64 = 5_000;
 /// The same for each further thread, since those contend for the work and wait for the slowest.
 const WORK_PER_PART: i64 = 12_000;
 

@@ -23,8 +23,9 @@ impl<'b> Share<'b> {
     pub fn new(frame: &Frame<'_, 'b>, tiles: Val<'b>, panels: Option<Val<'b>>) -> Share<'b> {
         let (b, part, parts) = (frame.b, frame.part, frame.parts);
         let across = panels.map_or(b.index(1), |panels| {
-            // Besides its products, a part prepares each of its tiles and fetches each of its panels.
-            let cost = |across: Val<'b>| (panels.div_ceil(across) * 2 + 1) * (tiles.div_ceil(parts / across) + 2);
+            // Besides its products, a part fetches and prepares each of its tiles, which costs about two panels, and
+            // fetches each of its panels, which costs about a tile.
+            let cost = |across: Val<'b>| (panels.div_ceil(across) + 2) * (tiles.div_ceil(parts / across) + 1);
             b.fold(2, parts + 1, 1, &[b.index(1)], |across, best| {
                 vec![((parts % across).eq(0) & cost(across).lt(cost(best[0]))).select(across, best[0])]
             })[0]
