@@ -50,13 +50,19 @@ fn read_through(graph: &Graph, array: &Array, index: &[Dim]) -> Option<Expr> {
     match &producer.op {
         Op::Constant(tensor) => uniform_element(tensor),
         Op::Kernel(kernel) if kernel.result().body().children().is_empty() => {
-            let element = producer.formula()?.at(index);
-            let mut atoms = 0;
-            element.own_dims().into_iter().for_each(|dim| dim.for_each_atom(|_| atoms += 1));
-            (atoms <= LARGEST_INDEX).then_some(element)
+            Some(producer.formula()?.at(index)).filter(has_small_indices)
         }
         _ => None,
     }
+}
+
+/// Whether no part of an expression has an index that should stop growing. Composing views can double one each time.
+pub(crate) fn has_small_indices(expr: &Expr) -> bool {
+    expr.parts().iter().all(|part| {
+        let mut atoms = 0;
+        part.own_dims().into_iter().filter(|dim| dim.has_vars()).for_each(|dim| dim.for_each_atom(|_| atoms += 1));
+        atoms <= LARGEST_INDEX
+    })
 }
 
 /// The element of a tensor in which all are the same.

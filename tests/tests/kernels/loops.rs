@@ -65,3 +65,13 @@ fn short_strides_are_picked_from_whole_vectors() {
         assert_right_everywhere(&Check::new(&text).dim("n", 101).tolerance(0.0));
     }
 }
+
+#[test]
+fn a_long_chain_of_views_does_not_compose_without_bound() {
+    let step = |at: usize| {
+        format!("r{at} = Reshape (t{at}, s{}) t{} = Transpose <perm = [2, 0, 1]> (r{at})\n", at % 3, at + 1)
+    };
+    let shapes = "int64[3] s0 = {6, 10, 14}, int64[3] s1 = {21, 8, 5}, int64[3] s2 = {12, 7, 10}";
+    let body: String = (0..30).map(step).collect();
+    Check::new(&format!("m (float[840] t0) => (t30) <{shapes}> {{ {body} }}")).tolerance(0.0).assert_right();
+}
