@@ -1,7 +1,7 @@
 //! Chooses the order in which the axes of each tensor lie in memory.
 //!
 //! A product puts the columns of its weights innermost, which for a convolution is channels-last, and every other
-//! formula follows the operand that it reads the most of. A view restores the original order and is read through by
+//! formula follows the first operand that it reads whole. A view restores the original order and is read through by
 //! whatever comes next, so elements move only where a model's input or output demands it.
 
 use std::cmp::Reverse;
@@ -44,8 +44,7 @@ fn store_permuted(rewriter: &mut Rewriter, like: NodeId, formula: &Formula, sour
 
 /// A convolution over a channels-last copy of its data, if that has many channels and they are not last already.
 fn with_channels_last(rewriter: &mut Rewriter, id: NodeId, formula: &Formula) -> Option<Formula> {
-    let product =
-        Contraction::readings(formula).into_iter().find(|product| is_weight(&rewriter.new, &product.right))?;
+    let product = Contraction::readings(formula).into_iter().find(|product| product.has_weights(&rewriter.new))?;
     let (data, index) = product.left.loads().into_iter().find(|(_, index)| formula.is_window(index))?;
     let channel = product
         .depth
@@ -60,21 +59,16 @@ fn with_channels_last(rewriter: &mut Rewriter, id: NodeId, formula: &Formula) ->
     })
 }
 
-fn is_weight(graph: &Graph, factor: &Expr) -> bool {
-    factor.loads().iter().all(|(array, _)| graph.constant(array.value()).is_some())
-}
-
 /// The axes that are longer than 1, outermost first, if the formula has a preference.
 fn preferred_order(graph: &Graph, formula: &Formula) -> Option<Vec<Var>> {
     let axes = formula.axes().into_iter().filter(|axis| axis.extent != 1).collect_vec();
-    let rank =
-        |product: &Contraction| Reverse((is_weight(graph, &product.right), product.columns.last() == axes.last()));
+    let rank = |product: &Contraction| Reverse((product.has_weights(graph), product.columns.last() == axes.last()));
     match Contraction::readings(formula).into_iter().min_by_key(rank) {
-        Some(Contraction { left, right, batch, rows, columns, .. }) => {
-            let outer = [batch, rows].concat();
+        Some(product) => {
+            let outer = [&product.batch[..], &product.rows].concat();
             // Weights are packed once for all batch items; any other right factor once for each, so those go outermost.
-            let followed = is_weight(graph, &right).then(|| order_in_memory(graph, &left, &outer)).flatten();
-            Some([followed.unwrap_or(outer), columns].concat())
+            let followed = product.has_weights(graph).then(|| order_in_memory(graph, &product.left, &outer)).flatten();
+            Some([followed.unwrap_or(outer), product.columns].concat())
         }
         None if formula.as_view().is_some() && !formula.body().is_uneven_load() => None,
         None => order_in_memory(graph, formula.body(), &axes).or_else(|| order_when_sampling(graph, formula, &axes)),

@@ -57,10 +57,10 @@ impl<'g> Fusion<'g> {
         Fusion { graph, entries }
     }
 
-    /// The formula of a value that nothing needs but the nodes for which `is_inside` holds.
-    fn private_formula(&self, value: Value, is_inside: impl Fn(&NodeId) -> bool) -> Option<&Formula> {
+    /// The formula of a value that nothing but `user` needs.
+    fn private_formula(&self, value: Value, user: NodeId) -> Option<&Formula> {
         let entry = &self.entries[self.graph.producer(value).index()];
-        entry.formula.as_ref().filter(|_| !entry.is_output && entry.users.iter().all(is_inside))
+        entry.formula.as_ref().filter(|_| !entry.is_output && entry.users.iter().all(|&id| id == user))
     }
 
     /// Lets `user` compute a value itself.
@@ -81,9 +81,8 @@ impl<'g> Fusion<'g> {
         while let Some(consumer) = &self.entries[user.index()].formula {
             // The latest first: of two products that are added, the earlier is then finished before the later begins.
             let candidates: BTreeSet<Value> = consumer.arrays().iter().map(|array| array.value()).collect();
-            let merge = |value: Value| {
-                Some((value, inline::merge(consumer, value, self.private_formula(value, |&id| id == user)?)?))
-            };
+            let merge =
+                |value: Value| Some((value, inline::merge(consumer, value, self.private_formula(value, user)?)?));
             let Some((value, merged)) = candidates.into_iter().rev().find_map(merge) else { break };
             self.entries[user.index()].formula = Some(merged);
             self.absorb(user, value);
@@ -101,7 +100,7 @@ impl<'g> Fusion<'g> {
         let mut candidates: BTreeSet<Value> = result.arrays().iter().map(|array| array.value()).collect();
         let mut group = rows::Group::new(self.graph, result);
         while let Some(value) = candidates.pop_last() {
-            if let Some(stage) = self.private_formula(value, |&id| id == root)
+            if let Some(stage) = self.private_formula(value, root)
                 && group.admit(value, stage)
             {
                 candidates.extend(stage.arrays().iter().map(|array| array.value()));

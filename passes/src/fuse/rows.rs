@@ -3,7 +3,7 @@
 use std::iter;
 
 use kiln_graph::formula::Contraction;
-use kiln_graph::{Expr, Formula, Graph, Node, Value};
+use kiln_graph::{Formula, Graph, Node, Value};
 use kiln_tensor::Dim;
 
 /// The most stages in a kernel.
@@ -54,9 +54,8 @@ impl<'g> Group<'g> {
 
     /// A product with weights must be the last stage and the only product, so that threads can divide the weights.
     fn suits_weights(&self, stage: &Formula) -> bool {
-        let is_weight =
-            |factor: &Expr| factor.loads().iter().all(|(array, _)| self.graph.constant(array.value()).is_some());
-        let has_weights = |formula: &Formula| Contraction::of(formula).is_some_and(|product| is_weight(&product.right));
+        let has_weights =
+            |formula: &Formula| Contraction::of(formula).is_some_and(|product| product.has_weights(self.graph));
         Contraction::of(stage).is_none() || !has_weights(stage) && !has_weights(&self.result)
     }
 }
@@ -74,12 +73,9 @@ fn shared_rows(reader: &Formula, value: Value, stage: &Formula) -> usize {
 
 /// Whether a formula loses nothing by taking its first `rows` axes one index at a time.
 fn works_in_rows(formula: &Formula, rows: usize, newcomer: Value) -> bool {
-    let is_row = |id: u64| id < rows as u64;
     match Contraction::of(formula) {
         Some(product) => {
-            !is_row(product.columns[0].id)
-                && product.batch.iter().chain(&product.rows).all(|axis| is_row(axis.id))
-                && product.right.loads().iter().all(|(array, _)| array.value() != newcomer)
+            product.splits_at(rows) && product.right.loads().iter().all(|(array, _)| array.value() != newcomer)
         }
         // Neighbouring windows share loads, which takes loops of their own.
         None => !formula.body().loads().iter().any(|(_, index)| formula.is_window(index)),

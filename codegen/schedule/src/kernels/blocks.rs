@@ -52,10 +52,8 @@ impl<'b> Blocks<'b> {
             [None] => return None,
             [Some(only)] => (only.batch.clone(), only.rows.clone()),
             _ => {
-                let shared = kernel.rows() as u64;
                 let fits = |product: &Contraction| {
-                    product.columns[0].id >= shared
-                        && product.batch.iter().chain(&product.rows).all(|axis| axis.id < shared)
+                    product.splits_at(kernel.rows())
                         && product.right.loads().iter().all(|(array, _)| array.id() < kernel.operands())
                 };
                 products = products.into_iter().map(|product| product.filter(fits)).collect();

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use kiln_tensor::Var;
 
 use super::{Expr, Formula, Kind, MapOp, ReduceOp};
+use crate::Graph;
 
 /// A formula seen as `epilogue(sum over depth of left[batch, rows, depth] * right[batch, depth, columns])`.
 ///
@@ -51,11 +52,19 @@ impl Contraction {
         [(a, b), (b, a)].into_iter().filter_map(read).collect()
     }
 
+    /// Whether its columns are exactly the axes after the first `rows`, as a stage of a kernel needs.
+    pub fn splits_at(&self, rows: usize) -> bool {
+        let is_leading = |axis: &Var| axis.id < rows as u64;
+        !is_leading(&self.columns[0]) && self.batch.iter().chain(&self.rows).all(is_leading)
+    }
+
+    /// Whether its right factor reads nothing but constants of `graph`.
+    pub fn has_weights(&self, graph: &Graph) -> bool {
+        self.right.loads().iter().all(|(array, _)| graph.constant(array.value()).is_some())
+    }
+
     /// The reading whose columns are the formula's last axes, so that they are contiguous in its result.
     pub fn of(formula: &Formula) -> Option<Contraction> {
-        let is_trailing = |product: &Contraction| {
-            product.batch.iter().chain(&product.rows).all(|axis| axis.id < product.columns[0].id)
-        };
-        Contraction::readings(formula).into_iter().find(is_trailing)
+        Contraction::readings(formula).into_iter().find(|product| product.splits_at(product.columns[0].id as usize))
     }
 }

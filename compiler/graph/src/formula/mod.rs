@@ -103,13 +103,6 @@ impl Formula {
         symbols.into_iter().collect()
     }
 
-    /// The same formula with the symbols replaced for which `replacement` answers.
-    pub fn replace_symbols(&self, replacement: impl Fn(&Symbol) -> Option<Dim>) -> Formula {
-        let mut atoms = |atom: &Atom| if let Atom::Symbol(symbol) = atom { replacement(symbol) } else { None };
-        let shape: Shape = self.shape.iter().map(|size| size.substitute(&mut atoms)).collect();
-        Formula::new(shape, |_| self.body.substitute(&mut atoms))
-    }
-
     /// Whether an index mixes an axis with a bound variable, so that neighbouring elements read much the same.
     pub fn is_window(&self, index: &[Dim]) -> bool {
         let mentions = |at: &Dim, bound: bool| {

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use kiln_tensor::{Atom, Dim, Shape, TensorType, Var};
+use kiln_tensor::{Atom, Dim, Var};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Array, Expr, Kind};
@@ -124,16 +124,6 @@ impl Expr {
         self.fold(|part, children| part.rebuild(children, &mut replace, &mut rename))
     }
 
-    /// Applies [`Dim::substitute`] to every dim, shapes and extents included.
-    pub fn substitute(&self, replacement: &mut impl FnMut(&Atom) -> Option<Dim>) -> Expr {
-        self.fold(|part, children| {
-            let extents = part.own_vars().iter().map(|var| var.extent.substitute(replacement));
-            let mut extents = extents.collect_vec().into_iter();
-            let mut var = |var: &Var| Var { id: var.id, extent: extents.next().unwrap_or_default() };
-            part.rebuild(children, &mut |dim| dim.substitute(replacement), &mut var)
-        })
-    }
-
     /// Computes something for each part from the same for its children.
     pub fn fold<T: Clone>(&self, mut combine: impl FnMut(&Expr, Vec<T>) -> T) -> T {
         let mut done: FxHashMap<Expr, T> = FxHashMap::default();
@@ -154,10 +144,7 @@ impl Expr {
         match self.kind() {
             Kind::Literal(_) => self.clone(),
             Kind::Index(index) => Expr::index(dim(index)),
-            Kind::Load { array, index } => {
-                let shape: Shape = array.shape().iter().map(&mut *dim).collect();
-                Array::new(array.id(), TensorType::new(array.dtype(), shape)).at(&index.iter().map(dim).collect_vec())
-            }
+            Kind::Load { array, index } => array.at(&index.iter().map(dim).collect_vec()),
             Kind::Map { op, .. } if op.is_conversion() => child(0).convert(*op, self.dtype()),
             Kind::Map { op, .. } => Expr::map(*op, children),
             Kind::Guard { bounds, .. } => Expr::guard(bounds.iter().map(dim), child(0), child(1)),

@@ -30,6 +30,11 @@ impl Expr {
         self.as_load().map(|(array, index)| (array.id(), array.shape().offset(index)))
     }
 
+    /// The row-major offset of each of its loads.
+    pub(super) fn offsets(&self) -> Vec<Dim> {
+        self.parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect()
+    }
+
     /// The same expression over flat memory.
     pub fn flattened(&self) -> Expr {
         self.replace_loads(|array, index| Some(Expr::flat_load(array.id(), array.dtype(), array.shape().offset(index))))
@@ -58,11 +63,6 @@ impl Assignment {
             target: Expr::flat_load(id, formula.dtype(), formula.shape().offset(&formula.index())),
             value: formula.body().flattened().with_simple_reductions(),
         }
-    }
-
-    /// The offset that it writes.
-    pub fn offset(&self) -> Dim {
-        self.target.as_flat_load().expect("the target is a load").1
     }
 
     /// Leaves these variables to the caller.
@@ -122,7 +122,7 @@ fn simplify_vars<const N: usize>(mut vars: Vec<Var>, mut exprs: [Expr; N]) -> (V
 /// Splits and merges the variables of a reduction, and orders them as the memory that the first expression reads.
 pub fn simplify_sum<const N: usize>(vars: Vec<Var>, exprs: [Expr; N]) -> (Vec<Var>, [Expr; N]) {
     let (mut vars, exprs) = simplify_vars(vars, exprs);
-    let offsets = exprs[0].parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect_vec();
+    let offsets = exprs[0].offsets();
     let widest = offsets.iter().rev().max_by_key(|offset| offset.terms().len());
     let stride = |var: &Var| Some(widest?.stride(var)?.estimate().saturating_abs());
     vars.sort_by_cached_key(|var| Reverse(stride(var).unwrap_or(i64::MAX)));

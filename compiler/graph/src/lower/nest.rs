@@ -74,21 +74,17 @@ fn factor_of(extent: &Dim, most: usize) -> usize {
     extent.as_usize().and_then(|extent| (1..=most).min_by_key(|&factor| steps(extent, factor))).unwrap_or(most)
 }
 
-fn offsets(expr: &Expr) -> Vec<Dim> {
-    expr.parts().iter().filter_map(Expr::as_flat_load).map(|(_, offset)| offset).collect()
-}
-
 /// The cost for each element of evaluating `expr` with `var` across lanes, where a gather costs one for each lane.
 pub(super) fn vector_cost(expr: &Expr, var: &Var, lanes: usize) -> usize {
     let contiguous = |offset: &Dim| offset.stride(var).is_some_and(|stride| stride == 0 || stride == 1);
-    let loads: usize = offsets(expr).iter().map(|offset| if contiguous(offset) { 1 } else { lanes }).sum();
+    let loads: usize = expr.offsets().iter().map(|offset| if contiguous(offset) { 1 } else { lanes }).sum();
     (loads + 1) * lanes / var.extent.estimate().clamp(1, lanes as i64) as usize
 }
 
 fn reduces_better_across_lanes(value: &Expr, axis: &Var, lanes: usize) -> bool {
     value.parts().iter().any(|part| {
         let Kind::Reduce { vars, body, .. } = part.kind() else { return false };
-        let length: i64 = vars.iter().map(|var| &var.extent).product::<Dim>().estimate().max(1);
+        let length: i64 = Var::count(vars).estimate().max(1);
         // Combining the lanes at the end takes a few steps for each result.
         let combining = (4 * lanes as i64 / length) as usize;
         vars.iter().any(|var| vector_cost(body, var, lanes) + combining < vector_cost(body, axis, lanes))
@@ -100,5 +96,5 @@ fn is_transposed(value: &Expr, vector: &Var, other: &Var, lanes: usize) -> bool 
     let crosswise = |offset: &Dim| {
         offset.stride(other) == Some(Dim::ONE) && offset.stride(vector).is_some_and(|stride| stride != 0 && stride != 1)
     };
-    other.extent.estimate() >= lanes as i64 && offsets(value).iter().any(crosswise)
+    other.extent.estimate() >= lanes as i64 && value.offsets().iter().any(crosswise)
 }

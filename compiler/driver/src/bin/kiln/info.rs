@@ -11,7 +11,7 @@ use kiln::graph::formula::{Kind, MapOp, ReduceOp};
 use kiln::graph::{Attribute, Expr, Graph, Model, Node, Op, Type};
 use kiln::passes::{dce, varying};
 use kiln::runtime::{Descriptor, Library};
-use kiln::tensor::{Dim, Tensor};
+use kiln::tensor::{Dim, Tensor, Var};
 
 use crate::arguments::BindingArgs;
 use crate::failure::Failure;
@@ -141,7 +141,7 @@ fn product_flops(graph: &Graph) -> Dim {
         Kind::Reduce { op: ReduceOp::Sum, vars, body }
             if body.as_map(MapOp::Mul).is_some_and(|args| args[0] != args[1]) =>
         {
-            vars.iter().map(|var| &var.extent).product()
+            Var::count(vars)
         }
         _ => Dim::ZERO,
     };
