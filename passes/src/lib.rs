@@ -23,7 +23,7 @@ pub use fold::fold;
 pub use fuse::fuse;
 pub use integer::integer;
 pub use layout::layout;
-pub use pass::{GraphPass, ModelPass, Pass, PassError};
+pub use pass::{GraphPass, ModelPass, Pass, PassError, Remark};
 pub use pipeline::{Pipeline, Progress, Stage};
 pub use registry::Registry;
 pub use simplify::simplify;

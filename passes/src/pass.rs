@@ -1,9 +1,10 @@
 //! What a pass is, and the two ways to make one from a function.
 
 use std::error::Error;
+use std::fmt;
 
 use kiln_graph::expand::ExpandError;
-use kiln_graph::{Graph, Model, VerifyError};
+use kiln_graph::{Graph, Model, Origin, VerifyError};
 
 /// Why a pipeline stopped, or could not be put together.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +35,26 @@ pub trait Pass: Send + Sync {
 
     /// Changes the model.
     fn run(&self, model: &mut Model) -> Result<(), PassError>;
+
+    /// What it would decline to do to a model, and why. It says nothing unless this is overridden.
+    fn explain(&self, _model: &Model) -> Vec<Remark> {
+        Vec::new()
+    }
+}
+
+/// What a pass has to say of a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remark {
+    /// The source node.
+    pub node: Origin,
+    /// What the pass declines to do, and why.
+    pub message: String,
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.node, self.message)
+    }
 }
 
 /// A pass that rewrites each graph of a model by itself, inner ones first.

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use kiln_graph::{Model, verify};
 
-use crate::registry::{CSE, DCE, EXPAND, FOLD, FUSE, INTEGER, LAYOUT, SIMPLIFY};
-use crate::{Pass, PassError};
+use crate::fuse::Fuse;
+use crate::registry::{CSE, DCE, EXPAND, FOLD, INTEGER, LAYOUT, SIMPLIFY};
+use crate::{Pass, PassError, Remark};
 
 /// A place in the standard pipeline where a user's passes can go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,8 @@ pub struct Progress<'p> {
     pub pass: &'p str,
     /// How long it took.
     pub elapsed: Duration,
+    /// What it declined to do, if the pipeline is [`explained`](Pipeline::explained).
+    pub remarks: &'p [Remark],
 }
 
 /// A sequence of passes. The default one is empty.
@@ -43,6 +46,7 @@ pub struct Progress<'p> {
 pub struct Pipeline {
     steps: Vec<Step>,
     verify: bool,
+    explain: bool,
 }
 
 impl Pipeline {
@@ -63,7 +67,7 @@ impl Pipeline {
             .mark(Stage::Simplified)
             .then(LAYOUT)
             .then(DCE)
-            .then(FUSE)
+            .then(Fuse)
             .mark(Stage::Fused)
     }
 
@@ -100,6 +104,11 @@ impl Pipeline {
         Pipeline { verify: true, ..self }
     }
 
+    /// Asks each pass what it declines to do, and tells the observer.
+    pub fn explained(self) -> Pipeline {
+        Pipeline { explain: true, ..self }
+    }
+
     /// The passes, in order.
     pub fn passes(&self) -> impl Iterator<Item = &dyn Pass> {
         self.steps.iter().filter_map(|step| if let Step::Run(pass) = step { Some(&**pass) } else { None })
@@ -117,9 +126,10 @@ impl Pipeline {
         mut observe: impl FnMut(Progress, &Model) -> Result<(), E>,
     ) -> Result<(), E> {
         for (pass, number) in self.passes().zip(1..) {
+            let remarks = if self.explain { pass.explain(model) } else { Vec::new() };
             let start = Instant::now();
             pass.run(model)?;
-            observe(Progress { number, pass: pass.name(), elapsed: start.elapsed() }, model)?;
+            observe(Progress { number, pass: pass.name(), elapsed: start.elapsed(), remarks: &remarks }, model)?;
             if self.verify || cfg!(debug_assertions) {
                 verify(&model.graph).map_err(|cause| PassError::Invalid { pass: pass.name().into(), cause })?;
             }

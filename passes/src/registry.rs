@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use kiln_graph::expand;
 
+use crate::fuse::Fuse;
 use crate::{GraphPass, ModelPass, Pass, PassError, Pipeline};
 
 pub(crate) const INFER: ModelPass = ModelPass {
@@ -59,9 +60,6 @@ pub(crate) const LAYOUT: GraphPass = GraphPass {
     rewrite: crate::layout,
 };
 
-pub(crate) const FUSE: GraphPass =
-    GraphPass { name: "fuse", description: "Merges formulas into kernels", rewrite: crate::fuse };
-
 /// The passes that a list of names can choose from. The default one holds kiln's own.
 #[derive(Clone)]
 pub struct Registry {
@@ -79,7 +77,7 @@ impl Default for Registry {
             .with(CSE)
             .with(SIMPLIFY)
             .with(LAYOUT)
-            .with(FUSE)
+            .with(Fuse)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Testing passes and schedules against the unoptimised model in the interpreter. None of it needs LLVM.
 
 use kiln_graph::Model;
-use kiln_passes::Pipeline;
+use kiln_passes::{Pipeline, Progress};
 use kiln_tensor::Datum;
 
 use crate::data::worst_distance;
@@ -35,7 +35,8 @@ pub fn error(model: &Model, options: &Options, shapes: &Bindings, threads: usize
 
 /// The text of a model after some passes, for `insta::assert_snapshot!`. The model is read by [`parse_with_weights`].
 ///
-/// If the model cannot run in the first place, a comment at the end of the text says why.
+/// Comments at the end of the text give the passes' [remarks](kiln_passes::Pass::explain), and say why if the model
+/// cannot run in the first place.
 ///
 /// # Panics
 /// If the text is not a model, if a pass fails or leaves an invalid graph, or if the results on seeded inputs change.
@@ -43,8 +44,14 @@ pub fn error(model: &Model, options: &Options, shapes: &Bindings, threads: usize
 pub fn snapshot(text: &str, passes: Pipeline) -> String {
     let before = parse_with_weights(text).unwrap_or_else(|error| panic!("the text is not a model: {error}"));
     let mut after = before.clone();
-    passes.verified().run(&mut after).unwrap_or_else(|error| panic!("the passes failed: {error}"));
-    let printed = print(&after);
+    let mut comments = String::new();
+    let observe = |Progress { pass, remarks, .. }: Progress, _: &Model| -> Result<()> {
+        comments.extend(remarks.iter().map(|remark| format!("# {pass}: {remark}\n")));
+        Ok(())
+    };
+    let outcome = passes.verified().explained().run_observed(&mut after, observe);
+    outcome.unwrap_or_else(|error| panic!("the passes failed: {error}"));
+    let printed = print(&after) + &comments;
 
     let mut refusals = Vec::new();
     for size in OPEN_SIZES {

@@ -6,40 +6,38 @@ use kiln_graph::lower::{Assignment, merging};
 use kiln_graph::{Expr, Formula, Value};
 use kiln_tensor::{Dim, Var};
 
+use super::obstacle::Obstacle;
 use crate::simplify::has_small_indices;
 
 /// The most parts in a merged formula. It bounds the depth of recursion, and keeps fusing a long chain linear.
 const LARGEST: usize = 128;
 
 /// `consumer` with `producer` in the place of `value`, if that repeats no work and spoils no schedule.
-pub fn merge(consumer: &Formula, value: Value, producer: &Formula) -> Option<Formula> {
+pub fn merge(consumer: &Formula, value: Value, producer: &Formula) -> Result<Formula, Obstacle> {
     let parts = consumer.body().parts();
-    if parts.len() + producer.body().parts().len() > LARGEST {
-        return None;
+    Obstacle::TooLarge(LARGEST).unless(parts.len() + producer.body().parts().len() <= LARGEST)?;
+    let loads = parts.iter().filter_map(|part| Some((part, part.as_load()?)));
+    let sites = loads.filter(|(_, (array, _))| array.value() == value);
+    let (site, (_, index)) = sites.exactly_one().map_err(|_| Obstacle::SeveralLoads)?;
+    if producer.body().reduces() {
+        check_epilogue(consumer, site, producer)?;
+    } else if !is_padding(producer) {
+        Obstacle::RepeatsWork.unless((evaluations(consumer, site) - producer.shape().count()).estimate() <= 0)?;
     }
-    let site = parts
-        .iter()
-        .filter(|part| part.as_load().is_some_and(|(array, _)| array.value() == value))
-        .exactly_one()
-        .ok()?;
-    let (_, index) = site.as_load()?;
-    let allowed = if producer.body().reduces() {
-        is_epilogue(consumer, site, producer)
-    } else {
-        is_padding(producer) || (evaluations(consumer, site) - producer.shape().count()).estimate() <= 0
-    };
-    let merged = allowed.then(|| consumer.map_body(|body| body.replace(site, &producer.at(index))))?;
-    (has_small_indices(merged.body()) && keeps_product(producer, &merged)).then_some(merged)
+    let merged = consumer.map_body(|body| body.replace(site, &producer.at(index)));
+    Obstacle::LargeIndices.unless(has_small_indices(merged.body()))?;
+    Obstacle::SpoilsProduct.unless(keeps_product(producer, &merged))?;
+    Ok(merged)
 }
 
-/// Whether the consumer takes each element in the producer's order, unconditionally, and has no reduction of its own.
-fn is_epilogue(consumer: &Formula, site: &Expr, producer: &Formula) -> bool {
+/// An epilogue has no reduction of its own, and takes each element in the producer's order, unconditionally.
+fn check_epilogue(consumer: &Formula, site: &Expr, producer: &Formula) -> Result<(), Obstacle> {
+    Obstacle::TwoReductions.unless(!consumer.body().reduces())?;
+    let in_order = site.as_flat_load().is_some_and(|(_, offset)| offset == consumer.shape().offset(&consumer.index()));
+    Obstacle::Reordered.unless(in_order && consumer.shape().count() == producer.shape().count())?;
     let conditional =
         |part: &Expr| matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.parts().contains(site);
-    site.as_flat_load().is_some_and(|(_, offset)| offset == consumer.shape().offset(&consumer.index()))
-        && consumer.shape().count() == producer.shape().count()
-        && !consumer.body().reduces()
-        && !consumer.body().parts().iter().any(conditional)
+    Obstacle::Conditional.unless(!consumer.body().parts().iter().any(conditional))
 }
 
 /// Padding costs a window no more than its own bounds do.

@@ -5,23 +5,46 @@
 //! softmax, every spelling of a norm, and attention, with no pattern for any of them.
 
 mod inline;
+mod obstacle;
 mod products;
 mod rows;
 
 use std::collections::BTreeSet;
 use std::mem;
 
-use kiln_graph::{Array, Formula, Graph, Node, NodeId, Origin, Rewriter, Value};
+use kiln_graph::{Array, Formula, Graph, Model, Node, NodeId, Origin, Rewriter, Value};
+
+use crate::pass::rewrite_all;
+use crate::{Pass, PassError, Remark};
+use obstacle::{Obstacle, Refusal};
+
+/// [`fuse`] as a pass, which can say why it keeps formulas apart.
+pub(crate) struct Fuse;
+
+impl Pass for Fuse {
+    fn name(&self) -> &str {
+        "fuse"
+    }
+
+    fn description(&self) -> &str {
+        "Merges formulas into kernels"
+    }
+
+    fn run(&self, model: &mut Model) -> Result<(), PassError> {
+        rewrite_all(&mut model.graph, &fuse);
+        Ok(())
+    }
+
+    fn explain(&self, model: &Model) -> Vec<Remark> {
+        model.graphs().flat_map(|graph| Fusion::of(graph).remarks()).collect()
+    }
+}
 
 /// Fuses the formulas of a graph.
 pub fn fuse(graph: &Graph) -> Graph {
-    let mut fusion = Fusion::new(graph);
-    graph.nodes().for_each(|(id, _)| fusion.inline_producers(id));
-    let mut kernels: Vec<Option<Node>> = graph.nodes().rev().map(|(id, _)| fusion.gather_stages(id)).collect();
-
     let mut rewriter = Rewriter::new(graph);
-    for (id, node) in graph.nodes() {
-        match kernels.pop().flatten() {
+    for ((id, node), entry) in graph.nodes().zip(Fusion::of(graph).entries) {
+        match entry.kernel {
             Some(kernel) => rewriter.replace(id, rewriter.translate(kernel)),
             None if node.formula().is_none() => rewriter.keep(id),
             None => {}
@@ -37,6 +60,10 @@ struct Entry {
     origins: Vec<Origin>,
     users: BTreeSet<NodeId>,
     is_output: bool,
+    /// Why it has not gone into another node.
+    refusal: Refusal,
+    /// The kernel that ends in it, once that is complete.
+    kernel: Option<Node>,
 }
 
 struct Fusion<'g> {
@@ -45,22 +72,51 @@ struct Fusion<'g> {
 }
 
 impl<'g> Fusion<'g> {
-    fn new(graph: &'g Graph) -> Fusion<'g> {
+    fn of(graph: &'g Graph) -> Fusion<'g> {
         let entry = |(id, node): (NodeId, &Node)| Entry {
             formula: node.formula(),
             origins: node.origins.clone(),
             users: graph.users(id).collect(),
             is_output: false,
+            refusal: Refusal::default(),
+            kernel: None,
         };
         let mut entries: Vec<Entry> = graph.nodes().map(entry).collect();
         graph.outputs.iter().for_each(|port| entries[graph.producer(port.value).index()].is_output = true);
-        Fusion { graph, entries }
+        let mut fusion = Fusion { graph, entries };
+        graph.nodes().for_each(|(id, _)| fusion.inline_producers(id));
+        graph.nodes().rev().for_each(|(id, _)| fusion.entries[id.index()].kernel = fusion.gather_stages(id));
+        fusion
     }
 
-    /// The formula of a value that nothing but `user` needs.
-    fn private_formula(&self, value: Value, user: NodeId) -> Option<&Formula> {
+    /// Why each kernel that another reads is not part of it.
+    fn remarks(self) -> Vec<Remark> {
+        let origin = |id: NodeId| self.graph[id].origins.first();
+        let remark = |((id, _), entry): ((NodeId, &Node), &Entry)| {
+            let (reader, reasons) = (origin(*entry.users.first()?)?, entry.refusal.reasons()?);
+            let message = format!("not fused into {reader}: {reasons}");
+            entry.kernel.as_ref().and(Some(Remark { node: origin(id)?.clone(), message }))
+        };
+        self.graph.nodes().zip(&self.entries).filter_map(remark).collect()
+    }
+
+    /// Tries a step on the formula of a value, which nothing but `user` may need. None if it has no formula.
+    fn attempt<T>(
+        &self,
+        value: Value,
+        user: NodeId,
+        step: impl FnOnce(&Formula) -> Result<T, Obstacle>,
+    ) -> Option<Result<T, Obstacle>> {
         let entry = &self.entries[self.graph.producer(value).index()];
-        entry.formula.as_ref().filter(|_| !entry.is_output && entry.users.iter().all(|&id| id == user))
+        entry.formula.as_ref().map(|formula| {
+            Obstacle::Output.unless(!entry.is_output)?;
+            Obstacle::Shared(entry.users.len()).unless(entry.users.iter().all(|&id| id == user))?;
+            step(formula)
+        })
+    }
+
+    fn refusal(&mut self, value: Value) -> &mut Refusal {
+        &mut self.entries[self.graph.producer(value).index()].refusal
     }
 
     /// Lets `user` compute a value itself.
@@ -78,12 +134,7 @@ impl<'g> Fusion<'g> {
     }
 
     fn inline_producers(&mut self, user: NodeId) {
-        while let Some(consumer) = &self.entries[user.index()].formula {
-            // The latest first: of two products that are added, the earlier is then finished before the later begins.
-            let candidates: BTreeSet<Value> = consumer.arrays().iter().map(|array| array.value()).collect();
-            let merge =
-                |value: Value| Some((value, inline::merge(consumer, value, self.private_formula(value, user)?)?));
-            let Some((value, merged)) = candidates.into_iter().rev().find_map(merge) else { break };
+        while let Some((value, merged)) = self.next_merge(user) {
             self.entries[user.index()].formula = Some(merged);
             self.absorb(user, value);
         }
@@ -94,17 +145,30 @@ impl<'g> Fusion<'g> {
         }
     }
 
+    /// A value that can be inlined into a node's formula, and the formula that this gives.
+    fn next_merge(&mut self, user: NodeId) -> Option<(Value, Formula)> {
+        let consumer = self.entries[user.index()].formula.clone()?;
+        // The latest first: of two products that are added, the earlier is then finished before the later begins.
+        let candidates: BTreeSet<Value> = consumer.arrays().iter().map(|array| array.value()).collect();
+        candidates.into_iter().rev().find_map(|value| {
+            let merged = self.attempt(value, user, |producer| inline::merge(&consumer, value, producer))?;
+            Some((value, merged.inspect_err(|&obstacle| self.refusal(value).inlining = Some(obstacle)).ok()?))
+        })
+    }
+
     /// The kernel that ends in this node, if it still has a formula.
     fn gather_stages(&mut self, root: NodeId) -> Option<Node> {
         let result = self.entries[root.index()].formula.take()?;
         let mut candidates: BTreeSet<Value> = result.arrays().iter().map(|array| array.value()).collect();
         let mut group = rows::Group::new(self.graph, result);
         while let Some(value) = candidates.pop_last() {
-            if let Some(stage) = self.private_formula(value, root)
-                && group.admit(value, stage)
-            {
-                candidates.extend(stage.arrays().iter().map(|array| array.value()));
-                self.absorb(root, value);
+            match self.attempt(value, root, |stage| group.admit(value, stage).map(|()| stage.arrays())) {
+                Some(Ok(arrays)) => {
+                    candidates.extend(arrays.iter().map(|array| array.value()));
+                    self.absorb(root, value);
+                }
+                Some(Err(obstacle)) => self.refusal(value).staging = Some(obstacle),
+                None => {}
             }
         }
         Some(group.into_node().with_origins(mem::take(&mut self.entries[root.index()].origins)))

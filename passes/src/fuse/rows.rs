@@ -6,6 +6,8 @@ use kiln_graph::formula::Contraction;
 use kiln_graph::{Formula, Graph, Node, Value};
 use kiln_tensor::Dim;
 
+use super::obstacle::Obstacle;
+
 /// The most stages in a kernel.
 const MOST_STAGES: usize = 16;
 /// The most bytes that one row may take in all stages, so that several rows fit in the second-level cache.
@@ -26,21 +28,19 @@ impl<'g> Group<'g> {
     }
 
     /// Adds the formula of a value that only this group reads, if it can run row by row with the others.
-    pub fn admit(&mut self, value: Value, stage: &Formula) -> bool {
+    pub fn admit(&mut self, value: Value, stage: &Formula) -> Result<(), Obstacle> {
+        Obstacle::TooManyStages(MOST_STAGES).unless(self.stages.len() + 1 < MOST_STAGES)?;
+        Obstacle::ReaderIsView.unless(self.result.as_view().is_none())?;
         let rows = self.formulas().map(|reader| shared_rows(reader, value, stage)).fold(self.rows, usize::min);
-        let earlier = || self.stages.iter().map(|(_, formula)| formula).chain([stage]);
+        Obstacle::NoRows.unless(self.result.shape()[..rows].iter().any(|size| *size != 1))?;
+        Obstacle::Weights.unless(self.suits_weights(stage))?;
+        self.formulas().chain([stage]).try_for_each(|formula| check_rows(formula, rows, value))?;
+        let earlier = self.stages.iter().map(|(_, formula)| formula).chain([stage]);
         let row_bytes = |formula: &Formula| formula.shape()[rows..].iter().product::<Dim>() * formula.dtype().size();
-        let admitted = self.stages.len() + 1 < MOST_STAGES
-            && self.result.as_view().is_none()
-            && self.result.shape()[..rows].iter().any(|size| *size != 1)
-            && earlier().map(row_bytes).sum::<Dim>().estimate() <= WIDEST_ROW
-            && self.formulas().chain([stage]).all(|formula| works_in_rows(formula, rows, value))
-            && self.suits_weights(stage);
-        if admitted {
-            self.stages.push((value, stage.clone()));
-            self.rows = rows;
-        }
-        admitted
+        Obstacle::WideRows(WIDEST_ROW).unless(earlier.map(row_bytes).sum::<Dim>().estimate() <= WIDEST_ROW)?;
+        self.stages.push((value, stage.clone()));
+        self.rows = rows;
+        Ok(())
     }
 
     pub fn into_node(mut self) -> Node {
@@ -71,13 +71,14 @@ fn shared_rows(reader: &Formula, value: Value, stage: &Formula) -> usize {
     loads.map(|(_, index)| shared(&index)).min().unwrap_or(usize::MAX)
 }
 
-/// Whether a formula loses nothing by taking its first `rows` axes one index at a time.
-fn works_in_rows(formula: &Formula, rows: usize, newcomer: Value) -> bool {
+/// Checks that a formula loses nothing by taking its first `rows` axes one index at a time.
+fn check_rows(formula: &Formula, rows: usize, newcomer: Value) -> Result<(), Obstacle> {
     match Contraction::of(formula) {
         Some(product) => {
-            product.splits_at(rows) && product.right.loads().iter().all(|(array, _)| array.value() != newcomer)
+            Obstacle::RightFactor.unless(product.right.loads().iter().all(|(array, _)| array.value() != newcomer))?;
+            Obstacle::SplitsProduct.unless(product.splits_at(rows))
         }
         // Neighbouring windows share loads, which takes loops of their own.
-        None => !formula.body().loads().iter().any(|(_, index)| formula.is_window(index)),
+        None => Obstacle::Window.unless(!formula.body().loads().iter().any(|(_, index)| formula.is_window(index))),
     }
 }

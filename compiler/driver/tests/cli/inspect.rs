@@ -25,6 +25,13 @@ fn opt_lists_times_and_dumps_passes() {
 }
 
 #[test]
+fn opt_says_why_a_fusion_was_declined() {
+    let desk = Desk::with("m (float[8] x) => (a, y) { a = Exp (x)  y = Neg (a) }");
+    let run = desk.execute(env!("CARGO_BIN_EXE_kiln"), "opt model.onnxtxt --explain");
+    assert_contains(&String::from_utf8(run.stderr).unwrap(), &[r#"fuse: node "a" (Exp)"#, "it is an output"]);
+}
+
+#[test]
 fn graphviz_shows_any_name_as_it_is() {
     let desk = Desk::with(r#"m (float "a|b{c}<d> &amp; \\N \"q\"") => (y) { y = Relu ("a|b{c}<d> &amp; \\N \"q\"") }"#);
     desk.kiln("dot model.onnxtxt -o model.svg");

@@ -43,6 +43,9 @@ pub struct Opt {
     /// Report each pass's time and the nodes it leaves, on standard error
     #[arg(long)]
     time: bool,
+    /// Report what each pass declines to do and why, such as each fusion, on standard error
+    #[arg(long)]
+    explain: bool,
     /// Verify the graph after each pass
     #[arg(long)]
     verify: bool,
@@ -68,6 +71,7 @@ impl Opt {
         let default = if binary || self.dialect == Dialect::OnnxStd { ONNX_PASSES } else { "standard" };
         let pipeline = registry.pipeline(self.passes.as_deref().unwrap_or(default))?;
         let pipeline = if self.verify { pipeline.verified() } else { pipeline };
+        let pipeline = if self.explain { pipeline.explained() } else { pipeline };
         let mut model = self.bindings.load(path)?;
         self.dump("00-input", &model)?;
         pipeline.run_observed(&mut model, |progress, model| self.observe(progress, model))?;
@@ -80,7 +84,8 @@ impl Opt {
         Ok(String::new())
     }
 
-    fn observe(&self, Progress { number, pass, elapsed }: Progress, model: &Model) -> kiln::Result<()> {
+    fn observe(&self, Progress { number, pass, elapsed, remarks }: Progress, model: &Model) -> kiln::Result<()> {
+        remarks.iter().for_each(|remark| eprintln!("{pass}: {remark}"));
         if self.time {
             eprintln!("{pass:<12}{:>10.2} ms{:>9} nodes", elapsed.as_secs_f64() * 1e3, model.graph.len());
         }
