@@ -62,7 +62,8 @@ impl Builder {
     pub fn finish(self, name: &str, linkage: Linkage, result: Option<ValueId>) -> Function {
         let mut state = self.state.into_inner();
         let body = Block { yields: result.into_iter().collect(), ..state.open.swap_remove(0).block };
-        Function { name: name.into(), linkage, types: state.values.iter().map(|value| value.ty).collect(), body }
+        let types = state.values.iter().map(|value| value.ty).collect();
+        Function { name: name.into(), linkage, cpu: 0, types, body }
     }
 
     /// Appends a parameter to the function, from any depth.

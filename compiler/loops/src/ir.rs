@@ -87,7 +87,7 @@ pub enum Op {
     Atomic(AtomicOp),
     /// `()`: a hint that this is a spin loop.
     Pause,
-    /// `()`: whether the running CPU has every instruction that the module was compiled to use.
+    /// `()`: whether the running CPU has every instruction of the function's [`cpu`](crate::Function::cpu).
     CpuSupported,
     /// `(arguments..)`, after the function's address if the callee is indirect. There is at most one result.
     Call(Callee),
@@ -192,6 +192,14 @@ impl Op {
             Op::For(body) | Op::Loop(body) => std::slice::from_ref(body),
             Op::If(branches) => &branches[..],
             _ => &[],
+        }
+    }
+
+    pub(crate) fn blocks_mut(&mut self) -> &mut [Block] {
+        match self {
+            Op::For(body) | Op::Loop(body) => std::slice::from_mut(body),
+            Op::If(branches) => &mut branches[..],
+            _ => &mut [],
         }
     }
 }

@@ -18,7 +18,7 @@ pub enum Scalar {
     U64,
     F32,
     F64,
-    /// An address; never a vector. It takes eight bytes in memory.
+    /// An address; never a vector. It has eight bytes in memory, of which a 32-bit target uses the first four.
     Ptr,
 }
 

@@ -46,7 +46,7 @@ pub(super) fn read(text: &str) -> Result<Function> {
     let name = global(&parts.required())?;
     let mut reader = Reader { types: Vec::new(), register_limit: text.len() + SPARE_REGISTERS };
     let body = reader.block(&parts.required(), 0)?;
-    Ok(Function { name, linkage, types: reader.types, body })
+    Ok(Function { name, linkage, cpu: 0, types: reader.types, body })
 }
 
 struct Reader {
