@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 
 use inkwell::context::Context;
+use inkwell::module::Linkage;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{FileType, TargetMachine};
 use itertools::Itertools;
-use kiln_loops::{Function, Module};
+use kiln_loops::{Data, Function, Module, Platform};
 use rayon::prelude::*;
 
-use crate::cpu::Target;
+use crate::cpu::{self, Target};
 use crate::emit::emit;
 use crate::symbols::Symbols;
-use crate::{Cpu, Result};
+use crate::{Cpu, Error, Result};
 
 /// Nothing here inlines, unrolls or vectorises: the schedule has decided all that.
 const PASSES: &str = "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,\
@@ -25,30 +26,40 @@ const MOST_GROUPS: usize = 16;
 const STACK_SIZE: usize = 64 << 20;
 
 /// The module as optimised LLVM IR, with its data only declared.
-pub fn emit_llvm(module: &Module, cpu: &Cpu) -> Result<String> {
+pub fn emit_llvm(module: &Module, cpus: &impl AsRef<[Cpu]>) -> Result<String> {
     let functions = module.functions.iter().collect_vec();
-    Compilation::run(module, cpu, |it| it.optimise(&functions, |module, _| Ok(module.to_string())))
+    Compilation::run(module, cpus.as_ref(), |it| it.optimise(&functions, |module, _| Ok(module.to_string())))
 }
 
 /// The module's functions as assembly.
-pub fn emit_assembly(module: &Module, cpu: &Cpu) -> Result<String> {
+pub fn emit_assembly(module: &Module, cpus: &impl AsRef<[Cpu]>) -> Result<String> {
     let functions = module.functions.iter().collect_vec();
-    let text = Compilation::run(module, cpu, |it| it.generate(&functions, FileType::Assembly))?;
+    let text = Compilation::run(module, cpus.as_ref(), |it| it.generate(&functions, FileType::Assembly))?;
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-/// A verified module and its target.
+/// A verified module and its targets.
 pub struct Compilation<'m> {
     pub module: &'m Module,
     pub symbols: Symbols<'m>,
-    pub target: Target,
+    pub platform: Platform,
+    /// One for each [`Function::cpu`].
+    pub targets: Vec<Target>,
 }
 
 impl Compilation<'_> {
     /// Checks the request, then does `work` among threads that are fit to run LLVM.
-    pub fn run<T: Send>(module: &Module, cpu: &Cpu, work: impl FnOnce(&Compilation) -> Result<T> + Send) -> Result<T> {
+    pub fn run<T: Send>(
+        module: &Module,
+        cpus: &[Cpu],
+        work: impl FnOnce(&Compilation) -> Result<T> + Send,
+    ) -> Result<T> {
         kiln_loops::verify(module)?;
-        let compilation = Compilation { module, symbols: Symbols::new(module)?, target: Target::new(cpu)? };
+        let triple = cpus.iter().map(|cpu| &cpu.triple).all_equal_value().ok();
+        let triple = triple.filter(|_| module.functions.iter().all(|function| function.cpu < cpus.len()));
+        let platform = cpu::platform(triple.ok_or_else(|| Error::Internal("the CPUs do not suit the module".into()))?)?;
+        let targets = cpus.iter().map(Target::new).try_collect()?;
+        let compilation = Compilation { module, symbols: Symbols::new(module)?, platform, targets };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).stack_size(STACK_SIZE);
         pool.build()?.install(|| work(&compilation))
     }
@@ -59,10 +70,40 @@ impl Compilation<'_> {
         groups.par_iter().with_max_len(1).map(|group| self.generate(group, FileType::Object)).collect()
     }
 
-    fn generate(&self, functions: &[&Function], kind: FileType) -> Result<Vec<u8>> {
-        self.optimise(functions, |module, machine| {
-            Ok(machine.write_to_memory_buffer(module, kind)?.as_slice().to_vec())
+    /// One object file that holds the data too, and in which only exported functions have global names. It serves the
+    /// formats in which no linker can join objects into one.
+    pub fn whole_object(&self) -> Result<Vec<u8>> {
+        self.optimise(&self.module.functions.iter().collect_vec(), |module, machine| {
+            Data::stream(&self.module.data, |data, bytes| {
+                self.define_data(module, data, bytes);
+                Ok::<_, Error>(())
+            })?;
+            let private = self.module.functions.iter().filter(|it| it.linkage != kiln_loops::Linkage::Exported);
+            for function in private.filter_map(|function| module.get_function(self.symbols.name(&function.name))) {
+                function.set_linkage(Linkage::Internal);
+            }
+            write(module, machine, FileType::Object)
         })
+    }
+
+    /// Replaces the declaration of some data, if any function uses it.
+    fn define_data(&self, module: &inkwell::module::Module, data: &Data, bytes: &[u8]) {
+        let name = self.symbols.name(&data.name);
+        let Some(declaration) = module.get_global(name) else { return };
+        let contents = module.get_context().const_string(bytes, false);
+        let definition = module.add_global(contents.get_type(), None, "");
+        definition.set_initializer(&contents);
+        definition.set_constant(true);
+        definition.set_linkage(Linkage::Internal);
+        definition.set_alignment(Data::ALIGNMENT as u32);
+        declaration.as_pointer_value().replace_all_uses_with(definition.as_pointer_value());
+        // SAFETY: nothing uses the declaration any more.
+        unsafe { declaration.delete() };
+        definition.set_name(name);
+    }
+
+    fn generate(&self, functions: &[&Function], kind: FileType) -> Result<Vec<u8>> {
+        self.optimise(functions, |module, machine| write(module, machine, kind))
     }
 
     fn optimise<T>(
@@ -70,7 +111,7 @@ impl Compilation<'_> {
         functions: &[&Function],
         finish: impl FnOnce(&inkwell::module::Module, &TargetMachine) -> Result<T>,
     ) -> Result<T> {
-        let (context, machine) = (Context::create(), self.target.architecture.machine()?);
+        let (context, machine) = (Context::create(), cpu::machine(self.platform)?);
         let module = context.create_module("kiln");
         module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
@@ -79,6 +120,10 @@ impl Compilation<'_> {
         module.run_passes(PASSES, &machine, PassBuilderOptions::create())?;
         finish(&module, &machine)
     }
+}
+
+fn write(module: &inkwell::module::Module, machine: &TargetMachine, kind: FileType) -> Result<Vec<u8>> {
+    Ok(machine.write_to_memory_buffer(module, kind)?.as_slice().to_vec())
 }
 
 /// Groups of similar size. They depend on the functions alone, so that every machine makes the same library.

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use inkwell::builder::BuilderError;
 use inkwell::support::LLVMString;
 use inkwell::values::InstructionValueError;
-use kiln_loops::VerifyError;
+use itertools::Itertools;
+use kiln_loops::{Platform, VerifyError};
+
+use crate::link::{Artifact, LINKERS};
 
 /// Why no code was made.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The triple names another architecture or system.
-    #[error("cannot compile for `{0}`: the targets are x86_64-linux-gnu and aarch64-linux-gnu")]
+    #[error("cannot compile for `{0}`: the targets are {targets}", targets = Platform::ALL.iter().format(", "))]
     UnsupportedTarget(String),
     /// LLVM has no such processor.
     #[error("`{name}` is not a CPU that LLVM knows for {triple}")]
@@ -22,11 +25,22 @@ pub enum Error {
         /// The target.
         triple: String,
     },
+    /// The platform has a short list of processors, without this one.
+    #[error("`{name}` is not a CPU of {platform}, which has {}", known.join(" and "))]
+    #[allow(missing_docs)]
+    UnlistedCpu { name: String, platform: Platform, known: Vec<&'static str> },
+    /// Several processors were named for a platform where a program cannot ask which one it runs on.
+    #[error("code for {0} cannot choose among CPUs: compile it once for each")]
+    NoChoice(String),
+    /// The platform has no such kind of file.
+    #[error("{artifact} cannot be made for {platform}: {}", Artifact::advice(*platform))]
+    #[allow(missing_docs)]
+    UnsupportedArtifact { artifact: Artifact, platform: Platform },
     /// An exported or external function has a name that C could not spell.
     #[error("{0:?} is not a C identifier")]
     BadSymbol(String),
     /// The linker is not installed.
-    #[error("cannot find the linker: install LLVM's lld (`apt install lld-22`), so that `ld.lld-22` or `ld.lld` runs")]
+    #[error("cannot find the linker: install LLVM's lld, so that `{first}` or `{second}` runs", first = LINKERS[0], second = LINKERS[1])]
     NoLinker,
     /// The linker ran and failed.
     #[error("the linker failed: {0}")]

@@ -1,7 +1,7 @@
-//! The LLVM back end: loop IR to machine code for x86-64 and AArch64 Linux.
+//! The LLVM back end: loop IR to machine code for every [`Platform`](kiln_loops::Platform).
 //!
 //! The IR arrives scheduled and vectorised, so LLVM only tidies it, selects instructions and allocates registers.
-//! Data never passes through LLVM. `ld.lld` is the only tool that runs, and the output is deterministic.
+//! On Linux data never passes through LLVM. `ld.lld` is the only tool that runs, and the output is deterministic.
 
 mod compile;
 mod cpu;

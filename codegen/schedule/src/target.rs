@@ -1,12 +1,13 @@
 //! What schedules need to know of a processor.
 
 use kiln_graph::lower::STRIP;
+use kiln_loops::{Architecture, Platform, System};
 
 /// A processor that kiln has no description of.
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
     /// The architecture or system is not supported.
-    #[error("the target {0:?} is not supported; kiln compiles for x86_64 and aarch64 Linux")]
+    #[error("the target {0:?} is not supported; the interpreter stands in for x86_64 and aarch64 Linux")]
     Triple(String),
     /// The name is not in the table.
     #[error("the CPU {name:?} is not known for this target; choose one of {}", known.join(", "))]
@@ -77,16 +78,20 @@ impl Target {
     /// The target that LLVM describes by these three strings.
     pub fn describe(triple: &str, cpu: &str, features: &str) -> Target {
         let has = |feature: &str| features.split(',').any(|listed| listed.strip_prefix('+') == Some(feature));
-        let is_arm = triple.starts_with("aarch64");
-        let (vector_bytes, registers) = match () {
-            _ if is_arm => (16, 32),
+        let architecture = Platform::of(triple).map(|platform| platform.architecture);
+        let (vector_bytes, registers) = match architecture {
+            Some(Architecture::Aarch64) => (16, 32),
+            // Four scalar registers stand in for a vector.
+            Some(Architecture::CortexM) => (16, 8),
+            // Engines on x86-64 keep some of the 16 for themselves.
+            Some(Architecture::Wasm32) => (16, 14),
             _ if has("avx512bw") => (64, 32),
             _ if has("avx2") => (32, 16),
             _ => (16, 16),
         };
-        let dot = match () {
+        let dot = match architecture {
             _ if has("dotprod") => DotProducts::LikeBytes,
-            _ if is_arm => DotProducts::Absent,
+            Some(Architecture::Aarch64 | Architecture::CortexM) => DotProducts::Absent,
             _ if has("avx512vnni") || has("avxvnni") => DotProducts::MixedBytes,
             _ => DotProducts::Words,
         };
@@ -116,6 +121,11 @@ impl Target {
     /// The interpreter as the reference: plain loops, the innermost in strips.
     pub fn reference() -> Target {
         Target { vector_bytes: 4 * STRIP, registers: 0, ..Target::describe("interpreter", "reference", "") }
+    }
+
+    /// What its programs run under. The interpreter stands in for Linux.
+    pub fn system(&self) -> System {
+        Platform::of(&self.triple).map_or(System::Linux, |platform| platform.system)
     }
 
     /// The 32-bit lanes of a vector.

@@ -2,7 +2,7 @@
 
 use inkwell::values::{BasicValueEnum, InstructionOpcode};
 use inkwell::{FloatPredicate, IntPredicate};
-use kiln_loops::{BinaryOp, CompareOp, Scalar, UnaryOp};
+use kiln_loops::{Architecture, BinaryOp, CompareOp, Scalar, UnaryOp};
 
 use super::Emitter;
 use super::values::{Value, width};
@@ -25,13 +25,21 @@ impl<'c> Emitter<'c, '_> {
             UnaryOp::Abs if x.ty.scalar.is_integer() => return Ok(x),
             UnaryOp::Abs => "llvm.fabs",
             UnaryOp::Sqrt => "llvm.sqrt",
-            _ if self.is_x86() && !self.has("sse4.1") => return self.round_by_adding(op, x),
+            _ if !self.can_round() => return self.round_by_adding(op, x),
             UnaryOp::Floor => "llvm.floor",
             UnaryOp::Ceil => "llvm.ceil",
             UnaryOp::Trunc => "llvm.trunc",
             UnaryOp::Round => "llvm.roundeven",
         };
         self.lanewise_intrinsic(name, &[x])
+    }
+
+    fn can_round(&self) -> bool {
+        match self.architecture() {
+            Architecture::X86_64 => self.has("sse4.1"),
+            Architecture::Aarch64 | Architecture::Wasm32 => true,
+            Architecture::CortexM => false,
+        }
     }
 
     /// Rounding for CPUs that have no instruction for it, where LLVM would call libm.
@@ -76,6 +84,13 @@ impl<'c> Emitter<'c, '_> {
             (BinaryOp::Shr, _) => return self.shift(InstructionOpcode::LShr, a, b),
         };
         self.opcode(opcode, a, b)
+    }
+
+    pub fn multiply_add(&self, args: &[Value<'c>]) -> Result<Value<'c>> {
+        if self.has("relaxed-simd") && Self::fills_registers(args[0].ty) {
+            return self.by_register(128, args, &|_, args| self.lanewise_intrinsic("llvm.wasm.relaxed.madd", args));
+        }
+        self.lanewise_intrinsic("llvm.fmuladd", args)
     }
 
     /// An operation on integers whose second operand is a constant.

@@ -7,7 +7,7 @@ use inkwell::module::Module;
 use inkwell::types::{BasicType, FunctionType};
 use inkwell::values::FunctionValue;
 use itertools::Itertools;
-use kiln_loops::{Callee, Function, Linkage, Scalar, Type};
+use kiln_loops::{Callee, Data, Function, Linkage, Scalar, System, Type};
 
 use super::Emitter;
 use super::values::{Value, llvm_type};
@@ -25,17 +25,29 @@ pub fn define<'c>(
     let function = declare(context, module, unit, source);
     let add = |attribute| function.add_attribute(AttributeLoc::Function, attribute);
     add(attribute(context, "nounwind", 0));
-    // Profilers and debuggers walk the stack by these tables.
-    add(attribute(context, "uwtable", ASYNCHRONOUS));
+    let system = unit.platform.system;
+    if !matches!(system, System::Web | System::Freestanding) {
+        // Profilers and debuggers walk the stack by these tables.
+        add(attribute(context, "uwtable", ASYNCHRONOUS));
+    }
     // LLVM must not trade a call of the C library for one that the stub lacks.
     add(context.create_string_attribute("no-builtins", ""));
-    add(context.create_string_attribute("probe-stack", "inline-asm"));
+    match system {
+        System::Linux | System::MacOs => add(context.create_string_attribute("probe-stack", "inline-asm")),
+        // An interrupt would overwrite what lies below the stack pointer.
+        System::Freestanding => add(attribute(context, "noredzone", 0)),
+        System::Web if source.linkage == Linkage::Exported => {
+            add(context.create_string_attribute("wasm-export-name", &source.name))
+        }
+        System::Web | System::Windows => {}
+    }
     if let Some(extension) = source.result().and_then(|ty| extension(context, ty)) {
         function.add_attribute(AttributeLoc::Return, extension);
     }
     if source.linkage == Linkage::Kernel {
-        add(context.create_string_attribute("target-cpu", &unit.target.name));
-        add(context.create_string_attribute("target-features", &unit.target.feature_string));
+        let target = &unit.targets[source.cpu];
+        add(context.create_string_attribute("target-cpu", &target.name));
+        add(context.create_string_attribute("target-features", &target.feature_string));
         add(context.create_string_attribute("prefer-vector-width", "512"));
         add(context.create_string_attribute("min-legal-vector-width", "512"));
         for index in function.get_param_iter().positions(|param| param.is_pointer_value()) {
@@ -86,12 +98,25 @@ impl<'c> Emitter<'c, '_> {
                     let data = self.module.add_global(self.context.i8_type().array_type(0), None, name);
                     data.set_constant(true);
                     data.set_visibility(GlobalVisibility::Hidden);
-                    data.set_alignment(crate::link::DATA_ALIGNMENT as u32);
+                    data.set_alignment(Data::ALIGNMENT as u32);
                     data
                 })
             }
         };
         Value::new(global.as_pointer_value(), Scalar::Ptr)
+    }
+
+    /// A function of the system.
+    fn import(&self, name: &str, ty: FunctionType<'c>) -> FunctionValue<'c> {
+        self.module.get_function(name).unwrap_or_else(|| {
+            let function = self.module.add_function(name, ty, None);
+            if self.unit.platform.system == System::Web {
+                // Any other undefined symbol is one that LLVM made up, and stays an error of the linker.
+                let import = self.context.create_string_attribute("wasm-import-name", name);
+                function.add_attribute(AttributeLoc::Function, import);
+            }
+            function
+        })
     }
 
     pub fn call(&self, callee: &Callee, args: &[Value<'c>], result: Option<Type>) -> Result<Option<Value<'c>>> {
@@ -102,9 +127,7 @@ impl<'c> Emitter<'c, '_> {
                 Some(function) => (typed(args, function.result()), self.address(name).llvm.into_pointer_value(), args),
                 None => {
                     let ty = typed(args, result);
-                    let import =
-                        self.module.get_function(name).unwrap_or_else(|| self.module.add_function(name, ty, None));
-                    (ty, import.as_global_value().as_pointer_value(), args)
+                    (ty, self.import(name, ty).as_global_value().as_pointer_value(), args)
                 }
             },
         };

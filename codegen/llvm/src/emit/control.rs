@@ -3,7 +3,7 @@
 use inkwell::basic_block::BasicBlock;
 use inkwell::values::{BasicValue, PhiValue};
 use itertools::Itertools;
-use kiln_loops::{BinaryOp, Block, CompareOp, Scalar, Type};
+use kiln_loops::{Architecture, BinaryOp, Block, CompareOp, Scalar, Type};
 
 use super::Emitter;
 use super::values::Value;
@@ -75,10 +75,12 @@ impl<'c> Emitter<'c, '_> {
 
     pub fn pause(&self) -> Result<()> {
         const YIELD: i64 = 1;
-        if self.is_x86() {
-            self.call_intrinsic("llvm.x86.sse2.pause", &[], &[]).map(drop)
-        } else {
-            self.call_intrinsic("llvm.aarch64.hint", &[], &[self.int(Scalar::I32, YIELD).llvm]).map(drop)
+        match self.architecture() {
+            Architecture::X86_64 => self.call_intrinsic("llvm.x86.sse2.pause", &[], &[]).map(drop),
+            Architecture::Aarch64 => {
+                self.call_intrinsic("llvm.aarch64.hint", &[], &[self.int(Scalar::I32, YIELD).llvm]).map(drop)
+            }
+            Architecture::CortexM | Architecture::Wasm32 => Ok(()),
         }
     }
 

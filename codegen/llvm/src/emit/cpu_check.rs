@@ -21,11 +21,9 @@ type Answers<'c> = FxHashMap<(u32, u32), StructValue<'c>>;
 
 impl<'c> Emitter<'c, '_> {
     pub fn cpu_supported(&self) -> Result<Value<'c>> {
-        let target = &self.unit.target;
-        let needed = target.architecture.features().iter().filter(|feature| target.has(feature.name));
         let mut answers = Answers::default();
         let mut supported = self.int(Scalar::Bool, 1);
-        for (word, features) in &needed.chunk_by(|feature| feature.word) {
+        for (word, features) in &self.target().needs().chunk_by(|feature| feature.word) {
             let bits = self.int(Scalar::U32, features.fold(0, |bits, feature| bits | feature.bits).into());
             let found = self.binary(BinaryOp::And, self.word(word, &mut answers)?, bits)?;
             supported = self.binary(BinaryOp::And, supported, self.compare(CompareOp::Eq, found, bits)?)?;

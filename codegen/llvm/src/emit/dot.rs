@@ -18,7 +18,7 @@ impl<'c> Emitter<'c, '_> {
             (I8, U8, _) => self.dot(sum, b, a),
             (U8, I8, Some(widest)) => self.vnni_dot("vpdpbusd", widest, &args),
             (I16, I16, Some(widest)) => self.vnni_dot("vpdpwssd", widest, &args),
-            (I16, I16, None) if self.is_x86() => self.pmaddwd_dot(&args),
+            (I16, I16, None) if self.is_x86() || self.has("simd128") => self.pairwise_dot(&args),
             (I8, I8, _) if self.has("dotprod") => self.neon_dot("sdot", &args),
             (U8, U8, _) if self.has("dotprod") => self.neon_dot("udot", &args),
             (U8, I8, _) if self.has("i8mm") => self.neon_dot("usdot", &args),
@@ -45,13 +45,14 @@ impl<'c> Emitter<'c, '_> {
         })
     }
 
-    fn pmaddwd_dot(&self, args: &[Value<'c>]) -> Result<Value<'c>> {
+    fn pairwise_dot(&self, args: &[Value<'c>]) -> Result<Value<'c>> {
         let widest = [("avx512bw", 512), ("avx2", 256)].into_iter().find(|(feature, _)| self.has(feature));
         self.by_register(widest.map_or(128, |(_, bits)| bits), args, &|bits, args| {
             let name = match bits {
                 512 => "llvm.x86.avx512.pmaddw.d.512",
                 256 => "llvm.x86.avx2.pmadd.wd",
-                _ => "llvm.x86.sse2.pmadd.wd",
+                _ if self.is_x86() => "llvm.x86.sse2.pmadd.wd",
+                _ => "llvm.wasm.dot",
             };
             let products = self.call_intrinsic(name, &[], &[args[1].llvm, args[2].llvm])?;
             self.binary(BinaryOp::Add, args[0], Value::returned(products, args[0].ty))

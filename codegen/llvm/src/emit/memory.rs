@@ -148,15 +148,20 @@ impl<'c> Emitter<'c, '_> {
 
     fn masked_read(&self, name: &str, from: BasicValueEnum<'c>, mask: Value<'c>, ty: Type) -> Result<Value<'c>> {
         let zero = self.zero(ty).llvm;
-        Ok(Value::returned(
-            self.call_intrinsic(name, &[zero.get_type(), from.get_type()], &[from, mask.llvm, zero])?,
-            ty,
-        ))
+        let args = [vec![from], self.mask_arguments(mask), vec![zero]].concat();
+        Ok(Value::returned(self.call_intrinsic(name, &[zero.get_type(), from.get_type()], &args)?, ty))
     }
 
     fn masked_write(&self, name: &str, to: BasicValueEnum<'c>, value: Value<'c>, mask: Value<'c>) -> Result<()> {
         let value = self.cast(value, stored(value.ty).scalar)?.llvm;
-        self.call_intrinsic(name, &[value.get_type(), to.get_type()], &[value, to, mask.llvm]).map(drop)
+        let args = [vec![value, to], self.mask_arguments(mask)].concat();
+        self.call_intrinsic(name, &[value.get_type(), to.get_type()], &args).map(drop)
+    }
+
+    /// Before LLVM 22, the alignment of a masked access is an argument in front of the mask.
+    fn mask_arguments(&self, mask: Value<'c>) -> Vec<BasicValueEnum<'c>> {
+        let alignment = cfg!(feature = "llvm19").then(|| self.int(Scalar::I32, 1).llvm);
+        alignment.into_iter().chain([mask.llvm]).collect()
     }
 }
 

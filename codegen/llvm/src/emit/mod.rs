@@ -15,12 +15,12 @@ use inkwell::context::Context;
 use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 use itertools::Itertools;
-use kiln_loops::{Block, Function, Inst, Linkage, Op, Scalar, Type, ValueId};
+use kiln_loops::{Architecture, Block, Function, Inst, Linkage, Op, Scalar, Type, ValueId};
 
 use self::values::Value;
 use crate::Result;
 use crate::compile::Compilation;
-use crate::cpu::Architecture;
+use crate::cpu::Target;
 
 /// Defines a verified function in `module`.
 pub fn emit<'c>(context: &'c Context, module: &Module<'c>, unit: &Compilation, source: &Function) -> Result<()> {
@@ -46,13 +46,21 @@ struct Emitter<'c, 'a> {
 }
 
 impl<'c> Emitter<'c, '_> {
+    fn architecture(&self) -> Architecture {
+        self.unit.platform.architecture
+    }
+
     fn is_x86(&self) -> bool {
-        self.unit.target.architecture == Architecture::X86_64
+        self.architecture() == Architecture::X86_64
+    }
+
+    fn target(&self) -> &Target {
+        &self.unit.targets[self.source.cpu]
     }
 
     /// Whether this function may use an optional feature.
     fn has(&self, feature: &str) -> bool {
-        self.source.linkage == Linkage::Kernel && self.unit.target.has(feature)
+        self.source.linkage == Linkage::Kernel && self.target().has(feature)
     }
 
     fn bind(&mut self, ids: &[ValueId], values: &[Value<'c>]) {
@@ -85,7 +93,7 @@ impl<'c> Emitter<'c, '_> {
             Op::Unary(op) => self.unary(*op, args[0]),
             Op::Binary(op) => self.binary(*op, args[0], args[1]),
             Op::Compare(op) => self.compare(*op, args[0], args[1]),
-            Op::MulAdd => self.lanewise_intrinsic("llvm.fmuladd", &args),
+            Op::MulAdd => self.multiply_add(&args),
             Op::Dot => self.dot(args[0], args[1], args[2]),
             Op::Select => self.select(args[0], args[1], args[2]),
             Op::Cast => self.cast(args[0], ty.scalar),

@@ -1,21 +1,16 @@
-//! Streams a module's data into an object file, holding little of it in memory at a time.
+//! Streams a module's data into an object file for Linux, holding little of it in memory at a time.
 
 use std::path::Path;
 
 use itertools::Itertools;
-use kiln_loops::Data;
+use kiln_loops::{Architecture, Data};
 use object::write::elf::{FileHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
-use rayon::prelude::*;
 
-use crate::Result;
 use crate::compile::Compilation;
-use crate::cpu::Architecture;
+use crate::{Error, Result};
 
-/// Every [`Data`] starts at a multiple of this.
-pub const DATA_ALIGNMENT: u64 = 64;
-/// Data is filled in parallel, in batches that end once they reach this size.
-const BATCH_BYTES: usize = 32 << 20;
+const DATA_ALIGNMENT: u64 = Data::ALIGNMENT as u64;
 
 pub fn write(unit: &Compilation, path: &Path) -> Result<()> {
     let data = &unit.module.data;
@@ -42,8 +37,14 @@ pub fn write(unit: &Compilation, path: &Path) -> Result<()> {
         writer.reserve_shstrtab()?;
         writer.reserve_section_headers();
 
-        writer.write_file_header(&file_header(unit.target.architecture))?;
-        write_contents(&mut writer, data, &offsets);
+        let e_machine =
+            if unit.platform.architecture == Architecture::X86_64 { elf::EM_X86_64 } else { elf::EM_AARCH64 };
+        writer.write_file_header(&FileHeader { e_type: elf::ET_REL, e_machine, ..FileHeader::default() })?;
+        Data::stream(data, |_, bytes| {
+            writer.write_align(DATA_ALIGNMENT);
+            writer.write(bytes);
+            Ok::<_, Error>(())
+        })?;
         writer.write_null_symbol();
         for ((data, offset), name) in data.iter().zip(offsets).zip(names) {
             writer.write_symbol(&Sym {
@@ -75,32 +76,4 @@ pub fn write(unit: &Compilation, path: &Path) -> Result<()> {
         writer.write_shstrtab_section_header();
         Ok(())
     })
-}
-
-fn file_header(architecture: Architecture) -> FileHeader {
-    let e_machine = match architecture {
-        Architecture::X86_64 => elf::EM_X86_64,
-        Architecture::Aarch64 => elf::EM_AARCH64,
-    };
-    FileHeader { e_type: elf::ET_REL, e_machine, ..FileHeader::default() }
-}
-
-fn write_contents(writer: &mut Writer, data: &[Data], offsets: &[u64]) {
-    let mut done = 0;
-    while done < data.len() {
-        let count = offsets[done..].partition_point(|offset| offset - offsets[done] < BATCH_BYTES as u64);
-        let batch: Vec<Vec<u64>> = data[done..done + count].par_iter().map(filled).collect();
-        for words in batch {
-            writer.pad_until(offsets[done]);
-            writer.write(&bytemuck::cast_slice(&words)[..data[done].size]);
-            done += 1;
-        }
-    }
-}
-
-/// The bytes as words, which gives them the alignment that [`Data::fill`] is promised.
-fn filled(data: &Data) -> Vec<u64> {
-    let mut words = vec![0; data.size.div_ceil(8)];
-    data.fill(&mut bytemuck::cast_slice_mut(&mut words)[..data.size]);
-    words
 }

@@ -3,53 +3,88 @@
 mod data;
 mod relocatable;
 mod stub;
+mod wasm;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fmt, fs, io};
 
-use kiln_loops::Module;
+use kiln_loops::{Module, Platform, System};
 
-pub use self::data::DATA_ALIGNMENT;
 use crate::compile::Compilation;
 use crate::{Cpu, Error, Result};
 
 /// Debian's name for the linker, then everyone else's.
-const LINKERS: [&str; 2] = ["ld.lld-22", "ld.lld"];
+pub const LINKERS: [&str; 2] = [if cfg!(feature = "llvm19") { "ld.lld-19" } else { "ld.lld-22" }, "ld.lld"];
 
 /// A kind of output file. In each, only exported functions have global names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Artifact {
     /// A `.so` that needs nothing but the C library.
     Shared,
-    /// A `.a`.
+    /// A `.a` or `.lib`.
     Static,
-    /// A `.o`.
+    /// A `.o` or `.obj`.
     Object,
+    /// A `.wasm` that imports what the module calls from `env`.
+    Wasm,
 }
 
-/// Compiles a module and writes it to `path`.
-pub fn link(module: &Module, cpu: &Cpu, artifact: Artifact, path: impl AsRef<Path>) -> Result<()> {
+impl Artifact {
+    /// What a platform has.
+    pub(crate) fn advice(platform: Platform) -> &'static str {
+        match platform.system {
+            System::Linux => "ask for a .so, .a or .o",
+            System::MacOs | System::Freestanding => "ask for a .a or .o, and link that",
+            System::Windows => "ask for a .lib or .obj, and link that",
+            System::Web => "ask for a .wasm",
+        }
+    }
+}
+
+impl fmt::Display for Artifact {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Artifact::Shared => "a shared library",
+            Artifact::Static => "a static library",
+            Artifact::Object => "an object file",
+            Artifact::Wasm => "a WebAssembly module",
+        })
+    }
+}
+
+/// Compiles a module and writes it to `path`. Each function is compiled for the one of `cpus` that it names.
+pub fn link(module: &Module, cpus: &impl AsRef<[Cpu]>, artifact: Artifact, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let scratch = tempfile::tempdir().map_err(Error::at(&env::temp_dir()))?;
     let scratch = scratch.path();
-    Compilation::run(module, cpu, |unit| {
-        let objects = || write_objects(unit, scratch);
-        if artifact == Artifact::Shared {
-            let (objects, libc) = rayon::join(objects, || stub::write(unit, scratch));
+    Compilation::run(module, cpus.as_ref(), |unit| match (artifact, unit.platform.system) {
+        (Artifact::Shared, System::Linux) => {
+            let (objects, libc) = rayon::join(|| write_objects(unit, scratch), || stub::write(unit, scratch));
             let options = ["-shared", "-Bsymbolic", "--eh-frame-hdr", "-zdefs", "-znoexecstack", "-znow"];
-            return run_linker(options, &[objects?, vec![libc?]].concat(), path);
+            run_linker(options, &[objects?, vec![libc?]].concat(), path)
         }
-        let merged = scratch.join("merged.o");
-        run_linker(["--relocatable"], &objects()?, &merged)?;
-        if artifact == Artifact::Object {
-            return relocatable::localise(&merged, path);
+        (Artifact::Wasm, System::Web) => wasm::write(unit, scratch, path),
+        (Artifact::Shared | Artifact::Wasm, _) | (_, System::Web) => {
+            Err(Error::UnsupportedArtifact { artifact, platform: unit.platform })
         }
-        let member = scratch.join("member.o");
-        relocatable::localise(&merged, &member)?;
-        relocatable::archive(&member, path)
+        (Artifact::Object, _) => write_object(unit, scratch, path),
+        (Artifact::Static, system) => {
+            let member = scratch.join("member.o");
+            write_object(unit, scratch, &member)?;
+            relocatable::archive(&member, system, path)
+        }
     })
+}
+
+fn write_object(unit: &Compilation, scratch: &Path, path: &Path) -> Result<()> {
+    if unit.platform.system != System::Linux {
+        return fs::write(path, unit.whole_object()?).map_err(Error::at(path));
+    }
+    let merged = scratch.join("merged.o");
+    run_linker(["--relocatable"], &write_objects(unit, scratch)?, &merged)?;
+    relocatable::localise(&merged, path)
 }
 
 fn write_objects(unit: &Compilation, folder: &Path) -> Result<Vec<PathBuf>> {

@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream};
+use kiln_loops::System;
 use memmap2::Mmap;
 use object::build::elf::Builder;
 use object::elf;
@@ -24,10 +25,15 @@ pub fn localise(object: &Path, path: &Path) -> Result<()> {
 }
 
 /// Writes an indexed archive of one object file.
-pub fn archive(object: &Path, path: &Path) -> Result<()> {
+pub fn archive(object: &Path, system: System, path: &Path) -> Result<()> {
+    let kind = match system {
+        System::MacOs => ArchiveKind::Darwin,
+        System::Windows => ArchiveKind::Coff,
+        System::Linux | System::Web | System::Freestanding => ArchiveKind::Gnu,
+    };
     let members = [NewArchiveMember::new(map(object)?, &DEFAULT_OBJECT_READER, "model.o".into())];
     let written = File::create(path).map(BufWriter::new).and_then(|mut file| {
-        write_archive_to_stream(&mut file, &members, ArchiveKind::Gnu, false, None)?;
+        write_archive_to_stream(&mut file, &members, kind, false, None)?;
         file.flush()
     });
     written.map_err(Error::at(path))

@@ -3,22 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use kiln_loops::Architecture;
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
 use object::{BinaryFormat, Endianness, SymbolFlags, SymbolKind, SymbolScope};
 
 use super::{run_linker, write_file};
 use crate::Result;
 use crate::compile::Compilation;
-use crate::cpu::Architecture;
 use crate::features::GETAUXVAL;
 
 /// Writes a `libc.so.6` into `folder` that defines just what the module imports, and what checks the CPU.
 pub fn write(unit: &Compilation, folder: &Path) -> Result<PathBuf> {
-    let architecture = unit.target.architecture;
-    let machine = match architecture {
-        Architecture::X86_64 => object::Architecture::X86_64,
-        Architecture::Aarch64 => object::Architecture::Aarch64,
-    };
+    let architecture = unit.platform.architecture;
+    let machine =
+        if architecture == Architecture::X86_64 { object::Architecture::X86_64 } else { object::Architecture::Aarch64 };
     let names = unit.symbols.imports.iter().copied().chain([GETAUXVAL]).unique().collect_vec();
     let mut object = Object::new(BinaryFormat::Elf, machine, Endianness::Little);
     let text = object.section_id(StandardSection::Text);
@@ -53,10 +51,11 @@ fn version(architecture: Architecture, name: &str) -> Option<&'static str> {
     match (name, architecture) {
         // Before this release they were in other libraries, which the loader now says plainly.
         ("pthread_create" | "pthread_join" | "pthread_setaffinity_np" | "pthread_cond_clockwait", _) => Some("2.34"),
-        ("dlopen" | "dlsym" | "dlclose", _) => Some("2.34"),
+        ("dlopen" | "dlsym" | "dlclose" | "dladdr1", _) => Some("2.34"),
         ("pthread_getaffinity_np", _) => Some("2.32"),
         (GETAUXVAL, Architecture::X86_64) => Some("2.16"),
         (GETAUXVAL, Architecture::Aarch64) => Some("2.17"),
+        ("realpath", Architecture::X86_64) => Some("2.3"),
         ("memcpy", Architecture::X86_64) => Some("2.14"),
         ("sched_getaffinity" | "sched_setaffinity", Architecture::X86_64) => Some("2.3.4"),
         (_, Architecture::X86_64) if name.starts_with("pthread_cond_") => Some("2.3.2"),

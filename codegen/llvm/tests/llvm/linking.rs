@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kiln_llvm::{Artifact, Cpu, Error, link};
 use kiln_loops::Scalar::{Bool, F64, I8, I32, I64, Ptr, U8};
 use kiln_loops::interp::Machine;
-use kiln_loops::{Builder, Callee, Data, Linkage, Module, Op};
+use kiln_loops::{Builder, Callee, Data, Function, Linkage, Module, Op};
 use object::read::archive::ArchiveFile;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol};
@@ -120,10 +120,44 @@ fn a_missing_feature_is_noticed() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn each_function_has_its_own_cpu() {
+    let check = |cpu| Function {
+        cpu,
+        ..Builder::function(&format!("check{cpu}"), Linkage::Internal, |b| {
+            Some(b.effect(Op::CpuSupported, &[], &[Bool.into()])[0].cast(I64))
+        })
+    };
+    let both = Builder::function("run", Linkage::Exported, |b| {
+        b.param(Ptr);
+        Some(b.call("check0", &[], I64) * 10 + b.call("check1", &[], I64))
+    });
+    let module = module_of([check(0), check(1), both]);
+    let impossible = Cpu { triple: Cpu::host().triple, name: "bdver2".into(), features: "+avx512f".into() };
+    assert_eq!(run(&module, &[Cpu::host(), impossible], &mut []), 10);
+    assert!(linked(&module, &Cpu::host(), Artifact::Shared).unwrap_err().is_internal());
+}
+
+#[test]
+fn choices_go_from_least_to_most_capable() {
+    let cpus = Cpu::choices(X86_64, ["x86-64-v4", "x86-64-v2", "x86-64-v4", "x86-64-v3"]).unwrap();
+    assert_eq!(cpus.iter().map(|cpu| &cpu.name).collect_vec(), ["x86-64-v2", "x86-64-v3", "x86-64-v4"]);
+    assert!(matches!(Cpu::choices("wasm32", ["simd128", "relaxed-simd"]), Err(Error::NoChoice(_))));
+    assert!(matches!(Cpu::choices(X86_64, ["x86-64-v2", ""]), Err(Error::UnknownCpu { .. })));
+}
+
+#[test]
 fn bad_requests_are_errors() {
     assert!(matches!(Cpu::named("riscv64-linux-gnu", "generic"), Err(Error::UnsupportedTarget(_))));
     assert!(matches!(Cpu::named(X86_64, "neoverse-n1"), Err(Error::UnknownCpu { .. })));
     assert!(matches!(Cpu::named(AARCH64, "haswell"), Err(Error::UnknownCpu { .. })));
+    assert!(matches!(Cpu::named("wasm32", "haswell"), Err(Error::UnlistedCpu { .. })));
+    for (triple, artifact) in
+        [(X86_64, Artifact::Wasm), ("wasm32", Artifact::Object), ("x86_64-none", Artifact::Shared)]
+    {
+        let refusal = linked(&Module::default(), &Cpu::baseline(triple).unwrap(), artifact);
+        assert!(matches!(refusal, Err(Error::UnsupportedArtifact { .. })));
+    }
     let badly_named = module_of([Builder::function("a b", Linkage::Exported, |_| None)]);
     assert!(matches!(linked(&badly_named, &Cpu::host(), Artifact::Shared), Err(Error::BadSymbol(_))));
     let ill_typed = module_of([Builder::function("f", Linkage::Exported, |b| Some(b.param(I64).sqrt()))]);

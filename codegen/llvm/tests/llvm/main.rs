@@ -17,10 +17,10 @@ fn module_of(functions: impl IntoIterator<Item = Function>) -> Module {
 }
 
 /// Links a module and calls its exported `run`, which takes a pointer and gives an `I64`.
-fn run(module: &Module, cpu: &Cpu, memory: &mut [u8]) -> i64 {
+fn run(module: &Module, cpus: &impl AsRef<[Cpu]>, memory: &mut [u8]) -> i64 {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("libtest.so");
-    link(module, cpu, Artifact::Shared, &path).unwrap();
+    link(module, cpus, Artifact::Shared, &path).unwrap();
     // SAFETY: the library has no initialisers, and each test gives `run` this signature and the memory that it uses.
     unsafe {
         Library::new(&path).unwrap().get::<unsafe extern "C" fn(*mut u8) -> i64>("run").unwrap()(memory.as_mut_ptr())
