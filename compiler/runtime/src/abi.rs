@@ -118,6 +118,7 @@ statuses! {
     TooLarge = 6, "KILN_ERROR_TOO_LARGE", "a tensor would be too large to address";
     Memory = 7, "KILN_ERROR_MEMORY", "memory could not be allocated";
     Cpu = 8, "KILN_ERROR_CPU", "this CPU lacks instructions that the library was compiled to use";
+    Device = 9, "KILN_ERROR_DEVICE", "the OpenCL device is missing or has failed";
 }
 
 impl Status {

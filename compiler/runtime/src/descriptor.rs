@@ -15,6 +15,9 @@ pub struct Descriptor {
     pub name: String,
     /// The machine it was compiled for.
     pub target: String,
+    /// The OpenCL device it was compiled for, if it uses one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     /// The functions it exports.
     pub entry_points: Vec<String>,
     /// What it takes, in order.
@@ -111,6 +114,9 @@ pub struct KernelInfo {
     pub function: String,
     /// How its loops were chosen.
     pub schedule: String,
+    /// Whether it runs on the library's [`device`](Descriptor::device), and not as native code.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_device: bool,
     /// The source nodes it came from.
     pub nodes: Vec<String>,
     /// The arithmetic it does.

@@ -2,7 +2,6 @@
 
 use std::mem::offset_of;
 
-use itertools::Itertools;
 use kiln_loops::{Builder, Function, Linkage, Scalar, Val};
 use kiln_runtime::Status;
 use kiln_runtime::abi::{NO_SIZE, RawTensor};
@@ -13,6 +12,7 @@ use super::failure::{DTYPE, Messages, NUMBER, plain, status};
 use super::launch::Table;
 use super::layout::{CELL_SIZE, capacity};
 use super::memory::{self, TOO_LARGE};
+use super::offload::Offload;
 use super::plan::{Input, Output, Plan};
 use super::steps::{Emitter, Place};
 
@@ -33,14 +33,14 @@ pub fn call_main<'b>(context: Val<'b>, inputs: Val<'b>, outputs: Val<'b>, mode: 
 }
 
 /// `(context, inputs, outputs, mode) -> status`
-pub fn main_function(plan: &Plan, messages: &Messages, table: &mut Table) -> Function {
+pub fn main_function(plan: &Plan, offload: Option<&Offload>, messages: &Messages, table: &mut Table) -> Function {
     Builder::function(MAIN, Linkage::Internal, |b| {
         let [context, inputs, outputs] = [Scalar::Ptr; 3].map(|ty| b.param(ty));
         let mode = b.param(Scalar::I64);
         let is = |wanted: Mode| mode.eq(wanted as i64);
         let success = status(b, Status::Ok);
         b.when(context.eq(0), || b.ret(Some(status(b, Status::Argument))));
-        let mut emitter = Emitter::new(context, plan, messages, table);
+        let mut emitter = Emitter::new(context, plan, offload, messages, table);
         if !plan.inputs.is_empty() {
             emitter.require(inputs.ne(0), Status::Argument, "the array of inputs is null", &[]);
         }
@@ -60,6 +60,7 @@ pub fn main_function(plan: &Plan, messages: &Messages, table: &mut Table) -> Fun
             b.ret(Some(success));
         });
 
+        offload.inspect(|offload| offload.begin(context));
         emitter.open(0);
         b.when(is(Mode::Reserve), || {
             emitter.nested(|emitter| {
@@ -71,10 +72,13 @@ pub fn main_function(plan: &Plan, messages: &Messages, table: &mut Table) -> Fun
         });
 
         outputs().for_each(|(output, argument)| emitter.place_output(output, argument, spans));
+        offload.inspect(|offload| offload.upload_inputs(&emitter));
         emitter.steps(&plan.steps);
         // Any output may be an input, so all are complete before the first is copied over one.
-        let complete =
-            plan.outputs.iter().map(|output| emitter.deliver(&output.tensor, output.destination)).collect_vec();
+        let complete = match offload {
+            Some(offload) => offload.download_outputs(&emitter),
+            None => plan.outputs.iter().map(|output| emitter.deliver(&output.tensor, output.destination)).collect(),
+        };
         outputs().zip(complete).for_each(|((output, argument), pointer)| emitter.hand_over(output, argument, pointer));
         Some(success)
     })
@@ -219,7 +223,8 @@ impl<'b> Emitter<'_, 'b> {
                 vacate_cell();
                 vec![memory::reserve(context, cell, bytes)]
             };
-            Place::Fixed(b.branch(data.eq(0) | inputs.overlap(argument.data(), bytes), aside, || vec![data])[0])
+            let is_unusable = data.eq(0) | inputs.overlap(argument.data(), bytes);
+            Place::Fixed(b.branch(is_unusable, aside, || vec![data])[0], b.index(0))
         } else {
             vacate_cell();
             Place::Cell(cell)

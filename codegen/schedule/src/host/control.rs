@@ -8,13 +8,13 @@ use kiln_runtime::Status;
 use kiln_tensor::{Dim, Symbol};
 
 use super::failure::NUMBER;
-use super::memory::{self, TOO_LARGE};
+use super::memory::TOO_LARGE;
 use super::plan::{If, Loop, Placed, Room, Stacked, Step};
 use super::steps::{Emitter, Place, name_origins};
 
 impl<'b> Emitter<'_, 'b> {
     pub fn branch(&mut self, step: &If) {
-        let (b, condition) = (self.b, self.pointer(step.condition).load(Scalar::Bool));
+        let (b, condition) = (self.b, self.read(self.pointer(step.condition), Scalar::Bool));
         let this = RefCell::new(&mut *self);
         let arm = |(steps, outputs): &(Vec<Step>, Vec<Placed>)| {
             this.borrow_mut().nested(|this| {
@@ -43,15 +43,16 @@ impl<'b> Emitter<'_, 'b> {
         initial.extend(step.stacked.iter().flat_map(|stack| stack.item.ty.shape.iter().map(|_| b.index(0))));
 
         let trips = self.indices.value(&step.trips);
-        let goes_on = |state: &[Val<'b>]| match step.conditional {
-            true => state[0].lt(trips) & state[1].load(Scalar::Bool),
+        let goes_on = |this: &Self, state: &[Val<'b>]| match step.conditional {
+            true => state[0].lt(trips) & this.read(state[1], Scalar::Bool),
             false => state[0].lt(trips),
         };
+        let starts = goes_on(self, &initial);
         let iterate = |state: &[Val<'b>]| {
             let next = self.nested(|this| this.iteration(step, state));
-            (goes_on(&next), next)
+            (goes_on(self, &next), next)
         };
-        let last = b.branch(goes_on(&initial), || b.repeat(&initial, iterate), || initial.clone());
+        let last = b.branch(starts, || b.repeat(&initial, iterate), || initial.clone());
 
         let (count, mut sent) = (last[0], last[1..].iter().copied());
         for value in &step.carried {
@@ -60,7 +61,7 @@ impl<'b> Emitter<'_, 'b> {
         for stack in &step.stacked {
             let item_dims = sent.by_ref().take(stack.item.ty.shape.len()).collect_vec();
             if let Room::Growing(cell) = stack.room {
-                let memory = cell.of(self.context).load(Scalar::Ptr);
+                let memory = self.cell(cell).load(Scalar::Ptr);
                 self.receive(&stack.result, &step.sizes, &mut [memory, count].into_iter().chain(item_dims));
             }
         }
@@ -74,15 +75,17 @@ impl<'b> Emitter<'_, 'b> {
             self.receive(&value.current, &step.sizes, &mut sent);
             let [even, odd] = value.rooms.each_ref().map(|room| match room {
                 Room::Planned(room) => self.pointer(room.buffer),
-                Room::Growing(cell) => cell.of(self.context),
+                Room::Growing(cell) => self.cell(*cell),
             });
-            let place = if let Room::Planned(_) = value.rooms[0] { Place::Fixed } else { Place::Cell };
-            self.places.insert(value.destination, place((number & 1).eq(0).select(even, odd)));
+            let room = (number & 1).eq(0).select(even, odd);
+            let is_planned = matches!(value.rooms[0], Room::Planned(_));
+            let place = if is_planned { Place::Fixed(room, self.b.index(0)) } else { Place::Cell(room) };
+            self.places.insert(value.destination, place);
         }
         for stack in &step.stacked {
             if let Room::Planned(room) = &stack.room {
-                let item = self.pointer(room.buffer).offset(number * self.bytes(&stack.item.ty));
-                self.places.insert(stack.destination, Place::Fixed(item));
+                let item = Place::Fixed(self.pointer(room.buffer), number * self.bytes(&stack.item.ty));
+                self.places.insert(stack.destination, item);
             }
         }
 
@@ -112,8 +115,8 @@ impl<'b> Emitter<'_, 'b> {
             // The earlier items are in memory, so their size does not wrap.
             let bytes = self.bytes(&stack.item.ty);
             let filled = number * bytes;
-            let memory = memory::grow(self.context, cell.of(self.context), (filled + bytes).min(TOO_LARGE), filled);
-            self.places.insert(stack.destination, Place::Fixed(memory.offset(filled)));
+            let memory = self.grow(self.cell(cell), (filled + bytes).min(TOO_LARGE), filled);
+            self.places.insert(stack.destination, Place::Fixed(memory, filled));
         }
         self.deliver(&stack.item, stack.destination);
     }

@@ -20,6 +20,7 @@ pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target,
         format: FORMAT,
         target: format!("{} {}", target.triple, target.cpu),
         entry_points: Entry::ALL.iter().map(|entry| entry.symbol(&prefix)).collect(),
+        device: None,
         name: prefix,
         inputs: ports(graph, inputs),
         outputs: ports(graph, outputs),
@@ -50,10 +51,11 @@ fn ports<'p>(graph: &Graph, mut tensors: impl Iterator<Item = (&'p Arc<str>, &'p
     std::iter::from_fn(next).collect()
 }
 
-fn kernel_info(KernelLaunch { launch, origins, .. }: &KernelLaunch) -> KernelInfo {
+fn kernel_info(KernelLaunch { launch, device_kernel, origins, .. }: &KernelLaunch) -> KernelInfo {
     KernelInfo {
         function: launch.function.to_string(),
         schedule: launch.schedule.into(),
+        on_device: device_kernel.is_some(),
         nodes: origins.iter().map(|origin| format!("{} ({})", origin.name, origin.op_type)).collect(),
         flops: (&launch.flops).into(),
         bytes: (&launch.bytes).into(),

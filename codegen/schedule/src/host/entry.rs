@@ -9,6 +9,7 @@ use kiln_runtime::{Entry, Status};
 use super::arguments::{Mode, call_main};
 use super::failure::{propagate, status};
 use super::layout::{CELL_SIZE, LINE, MESSAGE, PARALLEL_FOR, PARALLEL_USER, PROFILE, SCRATCH, THREADS, capacity};
+use super::offload::Offload;
 use super::plan::Cell;
 use super::{memory, pool};
 
@@ -24,6 +25,7 @@ pub struct Entries<'a> {
     pub cells: usize,
     /// The functions that finish setting up a new context.
     pub initialisers: &'a [Arc<str>],
+    pub offload: Option<&'a Offload<'a>>,
 }
 
 impl Entries<'_> {
@@ -37,11 +39,11 @@ impl Entries<'_> {
                 }
                 Entry::CreateWith => Some(self.create(pointer(), b.param(Scalar::I32), pointer(), pointer())),
                 Entry::Destroy => unless_null(pointer(), |context| self.destroy(context)),
-                Entry::Run => Some(call_main(pointer(), pointer(), pointer(), Mode::Run)),
+                Entry::Run => Some(self.main(pointer(), pointer(), pointer(), Mode::Run)),
                 Entry::OutputShapes => Some(call_main(pointer(), pointer(), pointer(), Mode::OutputShapes)),
                 Entry::Reserve => {
                     let context = pointer();
-                    propagate(call_main(context, pointer(), null, Mode::Reserve));
+                    propagate(self.main(context, pointer(), null, Mode::Reserve));
                     // Touching the pages now spares the first run their faults.
                     self.for_each_cell(context, memory::clear);
                     Some(status(b, Status::Ok))
@@ -54,6 +56,12 @@ impl Entries<'_> {
                 Entry::Descriptor => Some(b.address(DESCRIPTOR)),
             }
         })
+    }
+
+    /// Calls the main function in a mode that may give a device commands.
+    fn main<'b>(&self, context: Val<'b>, inputs: Val<'b>, outputs: Val<'b>, mode: Mode) -> Val<'b> {
+        let status = call_main(context, inputs, outputs, mode);
+        self.offload.map_or(status, |offload| offload.settle(context, status))
     }
 
     fn create<'b>(&self, result: Val<'b>, threads: Val<'b>, parallel_for: Val<'b>, user: Val<'b>) -> Val<'b> {
@@ -84,6 +92,7 @@ impl Entries<'_> {
     fn destroy(&self, context: Val) {
         let b = context.builder();
         pool::stop(context);
+        self.offload.inspect(|offload| offload.close(context));
         self.for_each_cell(context, |memory, _| b.call_void("free", &[memory]));
         b.call_void("free", &[context]);
     }

@@ -26,11 +26,11 @@ pub type Register = u32;
 
 /// The words that start a record. The registers of the arguments follow.
 #[derive(Clone, Copy)]
-enum Word {
+pub enum Word {
     Length,
     Number,
     Message,
-    Thunk,
+    Code,
     MaxParts,
     Flops,
     Bytes,
@@ -43,7 +43,7 @@ impl Word {
     }
 
     /// The value of the register that it names.
-    fn register<'b>(self, context: Val<'b>, record: Val<'b>, scalar: Scalar) -> Val<'b> {
+    pub fn register<'b>(self, context: Val<'b>, record: Val<'b>, scalar: Scalar) -> Val<'b> {
         context.offset(self.read(record)).load(scalar)
     }
 }
@@ -59,13 +59,21 @@ pub enum Constant {
     Address(Arc<str>),
 }
 
+/// What a launch runs.
+pub enum Code {
+    /// The function of this name.
+    Native(Arc<str>),
+    /// The device's kernel at this position.
+    Device(usize),
+}
+
 /// One launch.
 pub struct Record {
     /// Its position in the descriptor's kernels.
     pub number: usize,
     /// The offset of what to say if an index is out of range.
     pub message: usize,
-    pub function: Arc<str>,
+    pub code: Code,
     pub max_parts: Register,
     pub flops: Register,
     pub bytes: Register,
@@ -97,8 +105,13 @@ impl Table {
 
     /// A new register, for the caller to set.
     pub fn register(&mut self) -> Register {
-        self.context_size += 8;
-        (self.context_size - 8) as Register
+        self.registers(1)
+    }
+
+    /// The first of some new registers that lie side by side.
+    pub fn registers(&mut self, count: usize) -> Register {
+        self.context_size += 8 * count;
+        (self.context_size - 8 * count) as Register
     }
 
     /// The register that always holds `constant`.
@@ -112,20 +125,30 @@ impl Table {
 
     /// Adds a launch, which runs at the next [`Table::flush`].
     pub fn push(&mut self, record: Record) {
-        let Record { number, message, function, max_parts, flops, bytes, arguments } = record;
-        let thunk = self.constant(Constant::Address(thunk_name(&function).into()));
+        let Record { number, message, code, max_parts, flops, bytes, arguments } = record;
+        let code = match code {
+            Code::Native(function) => {
+                self.kernels.insert(function.clone(), arguments.iter().map(|&(_, scalar)| scalar).collect());
+                self.constant(Constant::Address(thunk_name(&function).into()))
+            }
+            Code::Device(position) => self.constant(Constant::Integer(position as i64)),
+        };
         let length = size_of::<u32>() * (Word::Arguments as usize + arguments.len());
-        self.words.extend([length as u32, number as u32, message as u32, thunk, max_parts, flops, bytes]);
+        self.words.extend([length as u32, number as u32, message as u32, code, max_parts, flops, bytes]);
         self.words.extend(arguments.iter().map(|&(register, _)| register));
-        self.kernels.insert(function, arguments.into_iter().map(|(_, scalar)| scalar).collect());
     }
 
     /// Runs the launches added since the last time. Returns from the function if one fails.
     pub fn flush(&mut self, context: Val) {
+        self.flush_to(context, EXECUTE);
+    }
+
+    /// As [`Table::flush`], with a function of `(context, first record, end)` that gives a status.
+    pub fn flush_to(&mut self, context: Val, function: &str) {
         let b = context.builder();
         if self.flushed < self.words.len() {
             let [first, end] = [self.flushed, self.words.len()].map(|at| b.address(RECORDS).element(Scalar::U32, at));
-            propagate(b.call(EXECUTE, &[context, first, end], Scalar::I32));
+            propagate(b.call(function, &[context, first, end], Scalar::I32));
             self.flushed = self.words.len();
         }
     }
@@ -145,7 +168,7 @@ impl Table {
 
 /// Runs one part of a launch, and gives whether an index was out of range.
 pub fn call_kernel<'b>(context: Val<'b>, record: Val<'b>, part: Val<'b>, parts: Val<'b>) -> Val<'b> {
-    let args = [Word::Thunk.register(context, record, Scalar::Ptr), context, record, part, parts];
+    let args = [Word::Code.register(context, record, Scalar::Ptr), context, record, part, parts];
     context.builder().effect(Op::Call(Callee::Indirect), &args, &[Scalar::Bool.into()])[0]
 }
 
@@ -183,29 +206,51 @@ fn execute() -> Function {
     Builder::function(EXECUTE, Linkage::Internal, |b| {
         let [context, first, end] = [Scalar::Ptr; 3].map(|ty| b.param(ty));
         let (threads, profile) = (THREADS.get(context), PROFILE.get(context));
-        b.repeat(&[first], |record| {
-            let record = record[0];
+        for_each_record(first, end, |record| {
             let start = b.branch(profile.ne(0), || vec![pool::now(b)], || vec![b.index(0)])[0];
             let parts = Word::MaxParts.register(context, record, Scalar::I64).min(threads);
             let alone = || vec![call_kernel(context, record, b.index(0), b.index(1))];
             let failed = b.branch(parts.le(1), alone, || vec![pool::dispatch(context, record, parts)])[0];
-            b.when(profile.ne(0), || account(context, record, profile, pool::now(b) - start));
+            b.when(profile.ne(0), || {
+                let elapsed = pool::now(b) - start;
+                add(account(context, record, profile), elapsed);
+            });
             b.when(failed, || fail(context, Status::Index, Word::Message.read(record), &[]));
-            let next = record.offset(Word::Length.read(record));
-            (next.ne(end), vec![next])
         });
         Some(status(b, Status::Ok))
     })
 }
 
-fn account<'b>(context: Val<'b>, record: Val<'b>, profile: Val<'b>, nanoseconds: Val<'b>) {
+/// Visits the records from `first` to `end`, of which there is at least one.
+pub fn for_each_record<'b>(first: Val<'b>, end: Val<'b>, visit: impl FnOnce(Val<'b>)) {
+    first.builder().repeat(&[first], |record| {
+        visit(record[0]);
+        let next = record[0].offset(Word::Length.read(record[0]));
+        (next.ne(end), vec![next])
+    });
+}
+
+/// Visits the position of each argument of a record, and the address of its value.
+pub fn for_each_argument<'b>(context: Val<'b>, record: Val<'b>, visit: impl FnOnce(Val<'b>, Val<'b>)) {
+    let count = Word::Length.read(record) / size_of::<u32>() - Word::Arguments as usize;
+    context.builder().for_range(0, count, 1, |position| {
+        visit(position, context.offset(Word::Arguments.read(record.element(Scalar::U32, position))));
+    });
+}
+
+/// Adds a launch to the profile, but for its time. Gives the address of the total to add that to.
+pub fn account<'b>(context: Val<'b>, record: Val<'b>, profile: Val<'b>) -> Val<'b> {
     let totals = profile.offset(Word::Number.read(record) * size_of::<KernelProfile>());
     for (field, amount) in [
         (offset_of!(KernelProfile, launches), context.builder().index(1)),
-        (offset_of!(KernelProfile, nanoseconds), nanoseconds),
         (offset_of!(KernelProfile, flops), Word::Flops.register(context, record, Scalar::I64)),
         (offset_of!(KernelProfile, bytes), Word::Bytes.register(context, record, Scalar::I64)),
     ] {
-        totals.offset(field).store(totals.offset(field).load(Scalar::I64) + amount);
+        add(totals.offset(field), amount);
     }
+    totals.offset(offset_of!(KernelProfile, nanoseconds))
+}
+
+fn add<'b>(total: Val<'b>, amount: Val<'b>) {
+    total.store(total.load(Scalar::I64) + amount);
 }

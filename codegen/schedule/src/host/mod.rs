@@ -14,6 +14,7 @@ mod interpret;
 mod launch;
 mod layout;
 mod memory;
+mod offload;
 mod plan;
 mod planner;
 mod pool;
@@ -30,7 +31,9 @@ use kiln_tensor::{Dim, Symbol, TensorType};
 use self::entry::{DESCRIPTOR, Entries, NO_CONTEXT};
 use self::failure::Messages;
 use self::launch::Table;
+use self::offload::Offload;
 use self::plan::{Cell, Plan};
+use crate::device::{Device, DeviceCode, DeviceKernels, DeviceKind};
 use crate::kernels::Kernels;
 use crate::{Precision, Target};
 
@@ -70,24 +73,45 @@ pub struct Program {
 /// The program that runs a graph of core operators. Its exported names begin with `name`, made into an identifier.
 pub fn program(graph: &Graph, target: &Target, name: &str, precision: Precision) -> Result<Program, ScheduleError> {
     let mut kernels = Kernels::new(target, precision);
-    let plan = planner::plan(graph, &mut kernels)?;
+    let plan = planner::plan(graph, &mut kernels, None)?;
     let mut module = kernels.finish();
     let descriptor = describe::descriptor(graph, &plan, &module, target, header::prefix(name));
-    add_host_code(&mut module, &plan, &descriptor);
+    add_host_code(&mut module, &plan, &descriptor, None);
     Ok(Program { module, header: header::header(&plan, &descriptor), descriptor })
 }
 
-fn add_host_code(module: &mut Module, plan: &Plan, descriptor: &Descriptor) {
+/// As [`program`], with its tensors and most of its kernels on a device. The program lacks the functions of
+/// [`Call`](crate::device::Call), which the device's back end makes from the code.
+pub fn offloaded_program(
+    graph: &Graph,
+    target: &Target,
+    device: &Device,
+    name: &str,
+    precision: Precision,
+) -> Result<(Program, DeviceCode), ScheduleError> {
+    let (mut kernels, mut offloaded) = (Kernels::new(target, precision), DeviceKernels::new(device, target, precision));
+    let plan = planner::plan(graph, &mut kernels, Some(&mut offloaded))?;
+    let (mut module, (code, weights)) = (kernels.finish(), offloaded.finish());
+    module.data.extend(weights);
+    let descriptor = describe::descriptor(graph, &plan, &module, target, header::prefix(name));
+    let descriptor = Descriptor { device: Some(device.name.clone()), ..descriptor };
+    add_host_code(&mut module, &plan, &descriptor, Some((&code, device.kind)));
+    Ok((Program { module, header: header::header(&plan, &descriptor), descriptor }, code))
+}
+
+fn add_host_code(module: &mut Module, plan: &Plan, descriptor: &Descriptor, device: Option<(&DeviceCode, DeviceKind)>) {
     let messages = Messages::default();
     let mut table = Table::new(Cell(plan.cells).offset());
-    module.functions.push(arguments::main_function(plan, &messages, &mut table));
+    let offload = device.map(|(code, kind)| Offload::new(plan, module, code, kind, &mut table));
+    let offload = offload.as_ref().inspect(|offload| offload.add_to(module, &mut table));
+    module.functions.push(arguments::main_function(plan, offload, &messages, &mut table));
     module.functions.push(memory::grow_function(&messages));
     module.functions.extend(pool::functions());
     messages.add_to(module);
 
     let context_size = table.context_size();
     let initialisers = &table.add_to(module);
-    let entries = Entries { prefix: &descriptor.name, context_size, cells: plan.cells, initialisers };
+    let entries = Entries { prefix: &descriptor.name, context_size, cells: plan.cells, initialisers, offload };
     module.functions.extend(Entry::ALL.iter().map(|&entry| entries.function(entry)));
     module.data.push(Data::new(DESCRIPTOR, descriptor.to_json() + "\0"));
     module.data.push(Data::new(NO_CONTEXT, "there is no context\0"));

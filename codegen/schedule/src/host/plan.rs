@@ -6,7 +6,7 @@ use kiln_graph::{Fact, Origin};
 use kiln_tensor::{Dim, Symbol, TensorType};
 
 use super::arena::Slot;
-use crate::kernels::Launch;
+use crate::kernels::{Argument, Launch};
 
 /// A whole run.
 #[derive(Default)]
@@ -64,6 +64,8 @@ pub struct Segment {
     pub slots: Vec<Slot>,
     /// The sizes of scratch memory that become known at the same point.
     pub scratch: Vec<Dim>,
+    /// The same for launches on a device.
+    pub device_scratch: Vec<Dim>,
 }
 
 pub struct Input {
@@ -93,10 +95,23 @@ impl Output {
 
 pub struct KernelLaunch {
     pub launch: Launch,
+    /// Which kernel of the device it runs, unless it is native code.
+    pub device_kernel: Option<usize>,
     /// `None` for those that the launch does not pass.
-    pub operands: Vec<Option<Buffer>>,
+    pub operands: Vec<Option<Placed>>,
     pub results: Vec<Placed>,
     pub origins: Vec<Origin>,
+}
+
+impl KernelLaunch {
+    /// The operand or result that an argument passes.
+    pub fn tensor(&self, argument: &Argument) -> Option<&Placed> {
+        match *argument {
+            Argument::Operand(slot) => self.operands[slot].as_ref(),
+            Argument::Result(slot) => Some(&self.results[slot]),
+            _ => None,
+        }
+    }
 }
 
 pub enum Step {

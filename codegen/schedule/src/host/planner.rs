@@ -13,14 +13,16 @@ use super::plan::{
     Buffer, Carried, Cell, Destination, Home, If, Input, KernelLaunch, Loop, Output, Placed, Plan, Room, Segment,
     Stacked, Step,
 };
+use crate::device::DeviceKernels;
 use crate::kernels::{Argument, Kernels};
 
 type Result<T> = std::result::Result<T, ScheduleError>;
 
-/// Plans a run of `graph`, adding its kernels and constants to `kernels`.
-pub fn plan(graph: &Graph, kernels: &mut Kernels) -> Result<Plan> {
+/// Plans a run of `graph`, adding its kernels and constants to `kernels`, but for those that a device takes.
+pub fn plan(graph: &Graph, kernels: &mut Kernels, device: Option<&mut DeviceKernels>) -> Result<Plan> {
     let mut planner = Planner {
         kernels,
+        device,
         plan: Plan::default(),
         lifetimes: Vec::new(),
         time: 0,
@@ -35,6 +37,7 @@ pub fn plan(graph: &Graph, kernels: &mut Kernels) -> Result<Plan> {
 
 struct Planner<'k> {
     kernels: &'k mut Kernels,
+    device: Option<&'k mut DeviceKernels>,
     plan: Plan,
     /// One for each buffer.
     lifetimes: Vec<Lifetime>,
@@ -86,7 +89,7 @@ impl Planner<'_> {
                 Op::Input { default: Some(tensor) } => Some((self.kernels.constant(tensor), tensor.shape().to_vec())),
                 _ => None,
             };
-            let tensor = self.given(ty);
+            let tensor = if self.device.is_some() { self.planned(ty)? } else { self.given(ty) };
             scope.define([value], [tensor.buffer]);
             self.plan.inputs.push(Input { name, tensor, default });
         }
@@ -95,7 +98,7 @@ impl Planner<'_> {
         for (port, tensor) in graph.outputs.iter().zip(self.nodes(&mut scope, &[])?) {
             let shape = port_type(graph, port.value)?.shape;
             let foreseen = shape.iter().map(|dim| Ok(self.segment_of(dim)? == first)).collect::<Result<_>>()?;
-            let (destination, cells) = (self.direct(tensor.buffer, Buffer(0)), [self.cell(), self.cell()]);
+            let (destination, cells) = (self.direct_on_host(tensor.buffer, Buffer(0)), [self.cell(), self.cell()]);
             self.plan.outputs.push(Output { name: port.info.name.clone(), tensor, destination, cells, foreseen });
         }
         self.plan.steps = scope.steps;
@@ -139,22 +142,30 @@ impl Planner<'_> {
         let results: Vec<Placed> = types.into_iter().map(|ty| self.planned(ty)).try_collect()?;
         scope.define(graph.results(id), results.iter().map(|result| result.buffer));
 
-        let launch = self.kernels.launch(graph, id);
+        let (launch, device_kernel) = self.device.as_mut().and_then(|device| device.launch(graph, id)).unzip();
+        let launch = launch.unwrap_or_else(|| self.kernels.launch(graph, id));
         let inputs = node.inputs().collect_vec();
         let mut operands = vec![None; inputs.len()];
         for argument in &launch.arguments {
             match argument {
-                &Argument::Operand(slot) => operands[slot] = Some(self.read(scope, inputs[slot])?.buffer),
+                &Argument::Operand(slot) => operands[slot] = Some(self.read(scope, inputs[slot])?),
                 Argument::Size(dim) => _ = self.segment_of(dim)?,
                 Argument::Result(_) | Argument::Data(_) => {}
             }
         }
         if launch.scratch != 0 {
             let segment = self.segment_of(&launch.scratch)?;
-            self.plan.segments[segment].scratch.push(launch.scratch.clone());
+            let Segment { scratch, device_scratch, .. } = &mut self.plan.segments[segment];
+            if device_kernel.is_some() { device_scratch } else { scratch }.push(launch.scratch.clone());
         }
         scope.steps.push(Step::Launch(self.plan.launches.len()));
-        self.plan.launches.push(KernelLaunch { launch, operands, results, origins: node.origins.clone() });
+        self.plan.launches.push(KernelLaunch {
+            launch,
+            device_kernel,
+            operands,
+            results,
+            origins: node.origins.clone(),
+        });
         Ok(())
     }
 
@@ -216,7 +227,7 @@ impl Planner<'_> {
         let mut stacked = Vec::new();
         for (item, room, ty) in izip!(outputs, stacks, stacked_types) {
             let (result, destination) = match &room {
-                Room::Planned(stack) => (stack.clone(), self.direct(item.buffer, first_inside)),
+                Room::Planned(stack) => (stack.clone(), self.direct_on_host(item.buffer, first_inside)),
                 Room::Growing(_) => (self.given(ty.clone()), self.destination()),
             };
             stacked.push(Stacked { item, result, room, destination });
@@ -315,6 +326,11 @@ impl Planner<'_> {
         destination
     }
 
+    /// As [`Planner::direct`], for a place that a device cannot write: the caller's memory, or the middle of a buffer.
+    fn direct_on_host(&mut self, buffer: Buffer, oldest: Buffer) -> Destination {
+        if self.device.is_some() { self.destination() } else { self.direct(buffer, oldest) }
+    }
+
     fn destination(&mut self) -> Destination {
         self.destinations += 1;
         Destination(self.destinations - 1)
@@ -350,7 +366,7 @@ impl Planner<'_> {
 
     fn segment(&mut self) -> usize {
         let cell = self.cell();
-        self.plan.segments.push(Segment { cell, slots: Vec::new(), scratch: Vec::new() });
+        self.plan.segments.push(Segment { cell, slots: Vec::new(), scratch: Vec::new(), device_scratch: Vec::new() });
         self.plan.segments.len() - 1
     }
 

@@ -106,6 +106,11 @@ impl Kernels {
         self.data(Source::new(tensor, "as it is"), |name| Data::new(name, tensor.bytes().clone()))
     }
 
+    /// The function that a launch names.
+    pub(crate) fn named(&self, name: &str) -> &Function {
+        self.functions.iter().rfind(|(_, own)| ***own == *name).expect("a launch names a function").0
+    }
+
     /// Every function and all data.
     pub fn finish(self) -> Module {
         let functions = self.functions.into_iter().map(|(function, name)| Function { name, ..function }).collect();
