@@ -16,8 +16,13 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 VENV := target/venv
 NODE_TESTS := target/node-tests
 DEMO := target/demo
+PYTEST := $(VENV)/bin/pytest --quiet -o cache_dir=$(CURDIR)/target/pytest
 DEMO_MODEL := https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
-PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py')
+PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py' -o -name '*.pyi')
+TYPED_FILES = $(shell find $(PYTHON_FILES) -not -name 'test_*' -not -name conftest.py)
+PACKAGE := compiler/python
+# A folder for PYTHONPATH, with links to the package's sources and to its parts in target/debug.
+LINKED := target/python
 
 # $(call install,PACKAGES) installs the Debian packages that are missing.
 install = @missing=$$(for package in $(1); do \
@@ -29,7 +34,7 @@ install = @missing=$$(for package in $(1); do \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$missing; \
 	fi
 
-.PHONY: build demo test lint bench compare bless help build-packages demo-packages test-packages
+.PHONY: build demo test test-python lint bench compare bless help build-packages demo-packages test-packages
 
 build: build-packages ## Build target/release/kiln
 	cargo build --release --locked -p kiln
@@ -39,9 +44,19 @@ demo: build $(DEMO)/minilm.onnx ## Compile MiniLM and run it from C
 	$(CC) -O2 -Wall docs/demo.c -I$(DEMO) -L$(DEMO) -lminilm -lm -Wl,-rpath,'$$ORIGIN' -o $(DEMO)/demo
 	@$(DEMO)/demo
 
-test: build-packages $(NODE_TESTS)/complete ## Run every test
+test: build-packages $(NODE_TESTS)/complete test-python ## Run every test
 	cargo test --workspace --locked --no-fail-fast
 	cargo test --workspace --locked --test onnx -- --ignored
+
+# The build is that of `cargo test --workspace` and no other, so that nothing is compiled twice.
+test-python: build-packages $(VENV)/complete ## Run the tests of the Python package
+	cargo build --workspace --locked --lib --bins --tests
+	rm -rf $(LINKED)
+	mkdir -p $(LINKED)/kiln/bin
+	ln -sr $(PACKAGE)/kiln/*.py* $(LINKED)/kiln
+	ln -sr target/debug/libkiln_python.so $(LINKED)/kiln/_native.abi3.so
+	ln -sr target/debug/kiln $(LINKED)/kiln/bin
+	PYTHONPATH=$(LINKED) $(PYTEST) $(PACKAGE)/tests
 
 lint: build-packages $(VENV)/complete ## Check formatting, lints and the build without LLVM
 	cargo fmt --all --check
@@ -49,7 +64,7 @@ lint: build-packages $(VENV)/complete ## Check formatting, lints and the build w
 	cargo clippy -p kiln --no-default-features --locked -- -D warnings
 	$(VENV)/bin/ruff format --check $(PYTHON_FILES)
 	$(VENV)/bin/ruff check $(PYTHON_FILES)
-	$(VENV)/bin/mypy --config-file .mypy.ini $(PYTHON_FILES)
+	$(VENV)/bin/mypy --config-file .mypy.ini $(TYPED_FILES)
 
 bench: build-packages ## Run the criterion benchmarks
 	cargo bench --locked -p kiln-tests --bench compiler --bench kernels
@@ -61,7 +76,7 @@ bless: build-packages $(NODE_TESTS)/complete ## Rewrite the snapshots of passes,
 	INSTA_UPDATE=always KILN_BLESS=1 cargo test --workspace --locked --test passes --test onnx -- --include-ignored
 
 help: ## Show this list
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' $(MAKEFILE_LIST)
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST)
 
 build-packages:
 	$(call install,$(BUILD_PACKAGES))

@@ -49,6 +49,8 @@ pub enum Error {
     Artifact(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
+    #[error("kiln cannot start a thread: {0}")]
+    Thread(io::Error),
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
 }

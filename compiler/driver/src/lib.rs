@@ -19,10 +19,12 @@ mod error;
 mod load;
 #[cfg_attr(not(feature = "llvm"), path = "no_native.rs")]
 mod native;
+mod observer;
 mod options;
 mod program;
 mod session;
 mod signature;
+mod stack;
 pub mod testing;
 mod verify;
 
@@ -32,10 +34,12 @@ pub use error::{Error, InputError, Result};
 pub use kiln_grammar::print;
 pub use kiln_schedule::Precision;
 pub use load::{load, parse, save};
+pub use observer::{Observer, Step};
 pub use options::{Backend, Options};
 pub use program::{Program, compile, library_name};
 pub use session::Session;
 pub use signature::Signature;
+pub use stack::on_deep_stack;
 pub use verify::{Cause, Departure, Verdict, verify};
 pub use {
     kiln_formats as formats, kiln_grammar as grammar, kiln_graph as graph, kiln_loops as loops, kiln_passes as passes,

@@ -3,6 +3,8 @@
 use kiln_passes::Pipeline;
 use kiln_schedule::Precision;
 
+use crate::Observer;
+
 /// What runs a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
@@ -34,6 +36,8 @@ pub struct Options {
     pub cpu: Option<String>,
     /// Which arithmetic may stand in for the model's.
     pub precision: Precision,
+    /// What follows the progress of compiling.
+    pub observer: Observer,
 }
 
 impl Default for Options {
@@ -45,6 +49,7 @@ impl Default for Options {
             triple: None,
             cpu: None,
             precision: Precision::F32,
+            observer: Observer::default(),
         }
     }
 }

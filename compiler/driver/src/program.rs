@@ -10,7 +10,7 @@ use kiln_runtime::Descriptor;
 use kiln_schedule::Target;
 
 use crate::native::Native;
-use crate::{Backend, Error, Options, Result, Session};
+use crate::{Backend, Error, Observer, Options, Result, Session, Step};
 
 /// Runs the passes, schedules the kernels and writes the host program.
 pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
@@ -25,9 +25,10 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
         (None, Some(cpu)) => Target::named(triple.unwrap_or(&format!("{}-unknown-linux-gnu", env::consts::ARCH)), cpu)?,
         (None, None) => Target::reference(),
     };
-    options.pipeline.run(&mut model)?;
-    let scheduled = kiln_schedule::program(&model.graph, &target, &options.name, options.precision)?;
-    Ok(Program { scheduled, native })
+    let observer = options.observer.clone();
+    observer.run_passes(&options.pipeline, &mut model)?;
+    let schedule = || kiln_schedule::program(&model.graph, &target, &options.name, options.precision);
+    Ok(Program { scheduled: observer.during(Step::Schedule, schedule)?, native, observer })
 }
 
 /// The name of the library at a path: `NAME` for `libNAME.so`.
@@ -40,6 +41,7 @@ pub fn library_name(library: &Path) -> String {
 pub struct Program {
     scheduled: kiln_schedule::Program,
     native: Option<Native>,
+    observer: Observer,
 }
 
 impl Program {
@@ -60,12 +62,12 @@ impl Program {
 
     /// Its functions as optimised LLVM IR.
     pub fn llvm_ir(&self) -> Result<String> {
-        self.native()?.llvm_ir(self.module())
+        self.generate(|native| native.llvm_ir(self.module()))
     }
 
     /// Its functions as assembly.
     pub fn assembly(&self) -> Result<String> {
-        self.native()?.assembly(self.module())
+        self.generate(|native| native.assembly(self.module()))
     }
 
     /// Writes `libNAME.so`, `libNAME.a` or `NAME.o`, and `NAME.h` beside it.
@@ -76,7 +78,7 @@ impl Program {
         let header = library.with_file_name(format!("{}.h", library_name(library)));
         let drafts = tempfile::tempdir_in(folder_of(library)).map_err(Error::writing(library))?;
         let (library_draft, header_draft) = (drafts.path().join("library"), drafts.path().join("header"));
-        self.native()?.link(self.module(), library, &library_draft)?;
+        self.generate(|native| native.link(self.module(), library, &library_draft))?;
         fs::write(&header_draft, self.header()).map_err(Error::writing(&header))?;
         fs::rename(header_draft, &header).map_err(Error::writing(&header))?;
         fs::rename(library_draft, library).map_err(Error::writing(library))
@@ -93,7 +95,8 @@ impl Program {
         Session::open(library, threads)
     }
 
-    fn native(&self) -> Result<&Native> {
-        self.native.as_ref().ok_or(Error::NotNative)
+    fn generate<T>(&self, work: impl FnOnce(&Native) -> Result<T>) -> Result<T> {
+        let native = self.native.as_ref().ok_or(Error::NotNative)?;
+        self.observer.during(Step::Generate, || work(native))
     }
 }

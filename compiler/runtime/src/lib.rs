@@ -13,6 +13,7 @@ pub mod abi;
 mod call;
 mod context;
 mod descriptor;
+mod direct;
 mod error;
 mod flatten;
 mod library;

@@ -1,4 +1,4 @@
-//! `kiln opt`, `kiln dot`, `kiln info` and the help
+//! `kiln opt`, `kiln dot` and `kiln info`
 
 use crate::{Desk, LAYER, assert_contains};
 
@@ -64,12 +64,4 @@ fn info_describes_a_model() {
 fn info_names_every_unsupported_operator() {
     let text = Desk::with("m (float x) => (y) { t = custom.Blend (x)  y = Frobnicate (t) }").kiln("info model.onnxtxt");
     assert_contains(&text, &["custom.Blend at", "Frobnicate at"]);
-}
-
-#[test]
-fn each_command_has_an_example() {
-    let desk = Desk::with(LAYER);
-    for command in ["compile", "run", "bench", "opt", "dot", "info", "verify"] {
-        assert_contains(&desk.kiln(&format!("{command} --help")), &["Example", &format!("\n  kiln {command} ")]);
-    }
 }

@@ -3,6 +3,7 @@
 
 mod compile;
 mod errors;
+mod guidance;
 mod inspect;
 mod run;
 

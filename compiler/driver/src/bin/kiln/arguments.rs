@@ -125,6 +125,7 @@ impl CodeArgs {
                 PrecisionArg::Exact => Precision::Exact,
                 PrecisionArg::F32 => Precision::F32,
             },
+            observer: crate::progress::observer(),
             ..Options::default()
         })
     }

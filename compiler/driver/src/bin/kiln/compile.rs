@@ -49,7 +49,7 @@ impl Compile {
         let options = Options { name, ..self.code.options()? };
         let text = match (self.emit, &self.output) {
             (Some(Emit::Ir), _) => {
-                options.pipeline.run(&mut model)?;
+                options.observer.run_passes(&options.pipeline, &mut model)?;
                 kiln::print(&model)
             }
             (Some(Emit::Loops), _) => kiln::compile(model, &options)?.module().to_string(),

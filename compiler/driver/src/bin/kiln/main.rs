@@ -3,26 +3,25 @@
 mod arguments;
 mod bench;
 mod compile;
+mod completions;
 mod dot;
 mod failure;
 mod files;
 mod info;
 mod opt;
+mod progress;
 mod run;
 mod table;
 mod verify;
 
 use std::io::{self, ErrorKind, Write};
+use std::panic::catch_unwind;
 use std::path::Path;
 use std::process::ExitCode;
-use std::thread;
 
 use clap::Parser;
 
 use failure::{Failure, INTERNAL_FAULT, PLEA};
-
-/// Formulas are walked recursively, and a fused one can be deep.
-const STACK_SIZE: usize = 256 << 20;
 
 /// An ahead-of-time compiler for ONNX models
 #[derive(Parser)]
@@ -42,6 +41,7 @@ enum Command {
     Dot(dot::Draw),
     Info(info::Info),
     Verify(verify::Verify),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -55,6 +55,7 @@ impl Command {
             Command::Dot(command) => command.execute(),
             Command::Info(command) => command.execute(),
             Command::Verify(command) => command.execute(),
+            Command::Completions(command) => Ok(command.script()),
         }
     }
 
@@ -67,6 +68,7 @@ impl Command {
             Command::Dot(command) => &command.model,
             Command::Info(command) => &command.source,
             Command::Verify(command) => &command.model,
+            Command::Completions(_) => Path::new(""),
         }
     }
 }
@@ -77,14 +79,14 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(command.source()),
     };
-    match thread::Builder::new().stack_size(STACK_SIZE).spawn(work).map(thread::JoinHandle::join) {
+    match catch_unwind(|| kiln::on_deep_stack(work)) {
         Ok(Ok(status)) => status,
-        Ok(Err(_panic)) => {
-            eprintln!("help: {PLEA}");
+        Ok(Err(error)) => {
+            eprintln!("{error}");
             INTERNAL_FAULT.into()
         }
-        Err(cause) => {
-            eprintln!("kiln cannot start a thread: {cause}");
+        Err(_panic) => {
+            eprintln!("help: {PLEA}");
             INTERNAL_FAULT.into()
         }
     }
