@@ -19,7 +19,7 @@ use std::path::Path;
 
 use kiln_formats::proto::{ModelProto, TensorProto};
 use kiln_formats::{DataFile, FormatError, omitted};
-use kiln_graph::Model;
+use kiln_graph::{Function, Model};
 
 pub use crate::core::{parse_dim, parse_formula, parse_loops};
 pub use error::SyntaxError;
@@ -31,13 +31,25 @@ pub const INLINE_LIMIT: i64 = 1024;
 
 /// Reads a model in either dialect. Its external data, if it may have any, is in `folder`.
 pub fn parse(text: &str, folder: Option<&Path>) -> Result<Model, SyntaxError> {
+    parse_with(read_either_dialect, text, folder)
+}
+
+/// Reads functions in the official syntax, with no graph before them, for [`Model::define_function`].
+pub fn parse_functions(text: &str) -> Result<Vec<Function>, SyntaxError> {
+    Ok(parse_with(official::read_functions, text, None)?.functions)
+}
+
+fn parse_with(
+    read: fn(&Source) -> Result<(ModelProto, core::Expressions), Fault>,
+    text: &str,
+    folder: Option<&Path>,
+) -> Result<Model, SyntaxError> {
     let source = Source::new(text);
-    let read = || {
-        let (proto, expressions) = read_either_dialect(&source)?;
+    let model = read(&source).and_then(|(proto, expressions)| {
         let model = kiln_formats::import(proto, folder).map_err(|error| source.blame(error))?;
         core::raise(model, &expressions, &source)
-    };
-    read().map_err(|fault| source.explain(fault))
+    });
+    model.map_err(|fault| source.explain(fault))
 }
 
 /// A text that is valid in both dialects is taken as official.

@@ -96,6 +96,7 @@ fn describe(rule: Rule, unit: &str) -> String {
     let phrase = match rule {
         Rule::EOI => return format!("the end of the {unit}"),
         Rule::model => "a header or a graph",
+        Rule::library => "a function",
         Rule::word | Rule::results | Rule::bare_name | Rule::bare_key => "a name",
         Rule::path | Rule::bare_operator => "an operator",
         Rule::value_info | Rule::declaration => "a type or a name",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kiln_graph::{Attribute, Graph, Kernel, Node, NodeId, Op, Rewriter, Routine, Type, Value};
+use kiln_graph::{Attribute, Graph, Kernel, Node, NodeId, Op, Origin, Rewriter, Routine, Type, Value};
 use kiln_tensor::{DType, Tensor};
 use rustc_hash::FxHashMap;
 
@@ -14,20 +14,27 @@ const HASHED_BYTES: usize = 4096;
 /// Merges the nodes that apply one operator to the same operands. The first stays, with the origins of all.
 pub fn cse(graph: &Graph) -> Graph {
     let mut firsts: FxHashMap<(OpKey, Vec<Option<Value>>), NodeId> = FxHashMap::default();
+    firsts.reserve(graph.len());
     let mut first_of: Vec<NodeId> = Vec::with_capacity(graph.len());
     let mut canonical: Vec<Value> = Vec::with_capacity(graph.value_count());
-    let mut origins = vec![Vec::new(); graph.len()];
+    let mut merged_origins: FxHashMap<NodeId, Vec<Origin>> = FxHashMap::default();
     for (id, node) in graph.nodes() {
         let operands = node.operands.iter().map(|operand| operand.map(|value| canonical[value.index()])).collect();
         let first = OpKey::of(graph, id).map_or(id, |op| *firsts.entry((op, operands)).or_insert(id));
         first_of.push(first);
         canonical.extend(graph.results(first));
-        origins[first.index()].extend(node.origins.iter().cloned());
+        if first != id {
+            merged_origins.entry(first).or_default().extend(node.origins.iter().cloned());
+        }
+    }
+    if merged_origins.is_empty() {
+        return graph.clone();
     }
 
     let mut rewriter = Rewriter::new(graph);
-    for (((id, node), first), origins) in graph.nodes().zip(first_of).zip(origins) {
+    for ((id, node), first) in graph.nodes().zip(first_of) {
         if first == id {
+            let origins = node.origins.iter().cloned().chain(merged_origins.remove(&id).unwrap_or_default());
             rewriter.replace(id, rewriter.translate(node.clone()).with_origins(origins));
         } else {
             let results: Vec<Value> = graph.results(first).map(|value| rewriter.successor(value)).collect();

@@ -11,6 +11,9 @@ use rustc_hash::FxHashSet;
 /// Inputs stay, and so does a node that binds a symbol which a fact or a live node mentions.
 pub fn dce(graph: &Graph) -> Graph {
     let live = liveness(graph);
+    if graph.nodes().all(|(id, node)| live[id.index()] && read_captures(node).len() == node.captures.len()) {
+        return graph.clone();
+    }
     let mut rewriter = Rewriter::new(graph);
     for (id, node) in graph.nodes().filter(|(id, _)| live[id.index()]) {
         rewriter.replace(id, rewriter.translate(without_unread_captures(node)));

@@ -1,58 +1,46 @@
 //! Turns products of dequantised tensors into products of their codes, which run on integer dot instructions.
 
+use std::sync::LazyLock;
+
 use indexmap::IndexMap;
-use kiln_graph::ops::quantised::Granularity;
-use kiln_graph::ops::{Gemm, Operator};
-use kiln_graph::{Array, Attribute, Graph, Model, Node, NodeId, OnnxOp, Op, Rewriter, Type, Value, ValueInfo, expand};
+use kiln_graph::ops::{DequantizeLinear, Gemm, Operator, QuantizeLinear, Transpose};
+use kiln_graph::{Array, Attribute, Graph, Model, NodeId, Op, Patch, Value, expand};
 use kiln_tensor::{DType, Dim, Tensor};
 
 use crate::pass::rewrite_all;
+use crate::pattern::{Pattern, any, constant, op_with};
 
 /// The most terms whose sum is sure to fit in an `int32`.
 const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
 
+/// Codes that are dequantised to `float`, and perhaps transposed since.
+static FACTOR: LazyLock<Pattern> = LazyLock::new(|| {
+    let operands = [any("codes"), any("scale"), any("zero").optional()];
+    let is_plain = |op: &DequantizeLinear| {
+        op.granularity.block_size == 0 && [0, DType::F32.code().into()].contains(&op.output_dtype)
+    };
+    let floats = op_with("DequantizeLinear", operands, is_plain).named("floats");
+    let swaps = |op: &Transpose| op.perm.as_ref().is_none_or(|order| order == &[1, 0]);
+    op_with("Transpose", [floats.clone()], swaps).named("transposed").or(floats)
+});
+
+/// A constant, or one that the model quantises itself.
+static WEIGHT: LazyLock<Pattern> = LazyLock::new(|| {
+    constant().or(op_with("QuantizeLinear", [constant(), constant(), constant().optional()], |_: &QuantizeLinear| true))
+});
+
 /// Rewrites each `Conv`, `MatMul` and `Gemm` of dequantised bytes and dequantised constant bytes as `ConvInteger` or
 /// `MatMulInteger`, followed by the scales and the bias.
 pub fn integer(model: &Model) -> Model {
-    let is_dequantisation = |node: &Node| node.op.name() == "DequantizeLinear";
     let mut model = model.clone();
     // What is wrong with a model whose types cannot be inferred is for expansion to report.
-    if model.graph.nodes().any(|(_, node)| is_dequantisation(node))
+    if model.graph.nodes().any(|(_, node)| node.op.name() == "DequantizeLinear")
         && let Ok(typed) = expand::infer(&model)
     {
         model.graph = typed;
-        rewrite_all(&mut model.graph, &rewrite);
+        rewrite_all(&mut model.graph, &|graph| graph.patched(|id, patch| Some(Product::of(graph, id)?.write(patch))));
     }
     model
-}
-
-fn rewrite(graph: &Graph) -> Graph {
-    let mut rewriter = Rewriter::new(graph);
-    for (id, _) in graph.nodes() {
-        match Product::of(graph, id) {
-            Some(product) => product.write(&mut Writer { rewriter: &mut rewriter, product: id }),
-            None => rewriter.keep(id),
-        }
-    }
-    rewriter.finish()
-}
-
-fn operator(node: &Node) -> Option<Operator> {
-    if let Op::Onnx(op) = &node.op { Operator::parse(op).ok() } else { None }
-}
-
-fn operand(node: &Node, position: usize) -> Option<Value> {
-    *node.operands.get(position)?
-}
-
-/// Whether a value is a constant, or a constant that the model quantises itself.
-fn is_weight(graph: &Graph, value: Value) -> bool {
-    let is_constant = |value: Value| {
-        let node = &graph[graph.producer(value)];
-        matches!(node.op, Op::Constant(_)) || matches!(operator(node), Some(Operator::Constant(_)))
-    };
-    let node = &graph[graph.producer(value)];
-    is_constant(value) || matches!(operator(node), Some(Operator::QuantizeLinear(_))) && node.inputs().all(is_constant)
 }
 
 /// Bytes that are dequantised to `float`.
@@ -68,26 +56,22 @@ struct Factor {
 
 impl Factor {
     fn of(graph: &Graph, value: Value, transposed: bool) -> Option<Factor> {
-        let node = &graph[graph.producer(value)];
-        let Operator::DequantizeLinear(op) = operator(node)? else { return None };
-        let Granularity { axis, block_size: 0 } = op.granularity else { return None };
-        let (codes, scale) = (graph.array(operand(node, 0)?)?, graph.array(operand(node, 1)?)?);
-        let gives_floats = scale.dtype() == DType::F32 && [0, DType::F32.code().into()].contains(&op.output_dtype);
+        let found = FACTOR.find(graph, value)?;
+        let (codes, scale) = (graph.array(found["codes"])?, graph.array(found["scale"])?);
+        let axis = found.attributes::<DequantizeLinear>("floats")?.granularity.axis;
         let axis = if scale.shape().count() == 1 { None } else { Some(expand::axis(axis, codes.rank()).ok()?) };
-        let factor = Factor { scale: scale.value(), zero: operand(node, 2), axis, transposed, codes };
-        (gives_floats && scale.rank() <= 1 && matches!(factor.codes.dtype(), DType::U8 | DType::I8)).then_some(factor)
+        let was_transposed = found.get("transposed").is_some();
+        let suits = matches!(codes.dtype(), DType::U8 | DType::I8)
+            && scale.dtype() == DType::F32
+            && scale.rank() <= 1
+            && (codes.rank() == 2 || !transposed && !was_transposed);
+        let transposed = transposed != was_transposed;
+        suits.then(|| Factor { codes, scale: scale.value(), zero: found.get("zero"), axis, transposed })
     }
 
-    /// Like [`Factor::of`] for a matrix, which may have been transposed since it was dequantised.
-    fn matrix(graph: &Graph, value: Value, transposed: bool) -> Option<Factor> {
-        let node = &graph[graph.producer(value)];
-        let factor = match operator(node) {
-            Some(Operator::Transpose(op)) if op.perm.as_ref().is_none_or(|order| order == &[1, 0]) => {
-                Factor::of(graph, operand(node, 0)?, !transposed)
-            }
-            _ => Factor::of(graph, value, transposed),
-        };
-        factor.filter(|factor| factor.codes.rank() == 2)
+    /// Its codes, the way round that the product reads them.
+    fn oriented(&self, patch: &mut Patch) -> Value {
+        if self.transposed { patch.op("Transpose", [self.codes.value()]) } else { self.codes.value() }
     }
 }
 
@@ -102,19 +86,20 @@ struct Product {
 
 impl Product {
     fn of(graph: &Graph, id: NodeId) -> Option<Product> {
-        let node = &graph[id];
-        let Op::Onnx(op) = &node.op else { return None };
-        let (x, w) = (operand(node, 0)?, operand(node, 1)?);
-        let (data, weights, window) = match operator(node)? {
+        let Op::Onnx(op) = &graph[id].op else { return None };
+        let operand = |position: usize| *graph[id].operands.get(position)?;
+        let factor = |position, transposed| Factor::of(graph, operand(position)?, transposed);
+        let matrix = |position, transposed| factor(position, transposed).filter(|factor| factor.codes.rank() == 2);
+        let (data, weights, window) = match Operator::parse(op).ok()? {
             Operator::Conv(conv) => {
-                let weights = Factor::of(graph, w, false)?;
+                let weights = factor(1, false)?;
                 // A depthwise convolution has no run of channels for a dot instruction to sum.
                 let weights = (conv.group == 1 || *weights.codes.shape().get(1)? != 1).then_some(weights)?;
-                (Factor::of(graph, x, false)?, weights, Some(op.attributes.clone()))
+                (factor(0, false)?, weights, Some(op.attributes.clone()))
             }
-            Operator::MatMul(_) => (Factor::of(graph, x, false)?, Factor::matrix(graph, w, false)?, None),
+            Operator::MatMul(_) => (factor(0, false)?, matrix(1, false)?, None),
             Operator::Gemm(Gemm { alpha: 1.0, beta: 1.0, trans_a, trans_b }) => {
-                (Factor::matrix(graph, x, trans_a)?, Factor::matrix(graph, w, trans_b)?, None)
+                (matrix(0, trans_a)?, matrix(1, trans_b)?, None)
             }
             _ => return None,
         };
@@ -123,80 +108,31 @@ impl Product {
         let separable = data.axis.is_none() && weights.axis.is_none_or(|axis| axis == outputs);
         let summed = weights.codes.shape().iter().enumerate().filter(|&(axis, _)| axis != outputs);
         let fits = summed.map(|(_, size)| size).product::<Dim>().at_most(DEEPEST);
-        let worthwhile = separable && fits && is_weight(graph, weights.codes.value()) && graph.results(id).len() == 1;
-        worthwhile.then(|| Product { data, weights, bias: operand(node, 2), window })
+        let worthwhile = separable && fits && WEIGHT.find(graph, weights.codes.value()).is_some();
+        worthwhile.then(|| Product { data, weights, bias: operand(2), window })
     }
 
-    fn write(self, writer: &mut Writer) {
+    fn write(self, patch: &mut Patch) -> Value {
         let Product { data, weights, bias, window } = self;
         let spatial_axes = window.is_some().then(|| weights.codes.rank().saturating_sub(2));
-        let mut operands = vec![Some(writer.codes(&data)), Some(writer.codes(&weights))];
-        operands.extend([data.zero, weights.zero].map(|zero| zero.map(|zero| writer.rewriter.successor(zero))));
+        let operands = [Some(data.oriented(patch)), Some(weights.oriented(patch)), data.zero, weights.zero];
         let sums = match window {
-            Some(attributes) => writer.add("sums", "ConvInteger", operands, attributes),
-            None => writer.add("sums", "MatMulInteger", operands, []),
+            Some(attributes) => patch.op_with("ConvInteger", operands, attributes),
+            None => patch.op("MatMulInteger", operands),
         };
-        let to_floats = ("to".into(), Attribute::Int(DType::F32.code().into()));
-        let floats = writer.add("floats", "Cast", vec![Some(sums)], [to_floats]);
-        let scales = [data.scale, weights.scale].map(|scale| writer.rewriter.successor(scale));
-        let scale = writer.apply("scale", "Mul", &scales);
-        let scale = writer.by_channel("scales", scale, spatial_axes);
-        let mut result = writer.apply("scaled", "Mul", &[floats, scale]);
-        if let Some(bias) = bias {
-            let bias = writer.by_channel("biases", writer.rewriter.successor(bias), spatial_axes);
-            result = writer.apply("biased", "Add", &[result, bias]);
-        }
-        writer.finish(result);
+        let floats = patch.op_with("Cast", [sums], [("to", Attribute::Int(DType::F32.code().into()))]);
+        let scale = patch.op("Mul", [data.scale, weights.scale]);
+        let scale = by_channel(patch, scale, spatial_axes);
+        let scaled = patch.op("Mul", [floats, scale]);
+        let Some(bias) = bias else { return scaled };
+        let bias = by_channel(patch, bias, spatial_axes);
+        patch.op("Add", [scaled, bias])
     }
 }
 
-/// Adds the nodes that replace a product.
-struct Writer<'r, 'g> {
-    rewriter: &'r mut Rewriter<'g>,
-    product: NodeId,
-}
-
-impl Writer<'_, '_> {
-    fn replaced(&self) -> ValueInfo {
-        let old = self.rewriter.old;
-        old[old.results(self.product).next().expect("a product has one result")].clone()
-    }
-
-    fn add(
-        &mut self,
-        role: &str,
-        op_type: &str,
-        mut operands: Vec<Option<Value>>,
-        attributes: impl IntoIterator<Item = (String, Attribute)>,
-    ) -> Value {
-        while operands.pop_if(|operand| operand.is_none()).is_some() {}
-        let op = OnnxOp { op_type: op_type.into(), attributes: attributes.into_iter().collect(), ..OnnxOp::default() };
-        let origins = self.rewriter.old[self.product].origins.clone();
-        let node = Node { operands, origins, ..Node::new(Op::Onnx(Box::new(op)), []) };
-        let info = ValueInfo::new(format!("{}_{role}", self.replaced().name), Type::Unknown);
-        self.rewriter.new.add(node, [info])[0]
-    }
-
-    fn apply(&mut self, role: &str, op_type: &str, operands: &[Value]) -> Value {
-        self.add(role, op_type, operands.iter().copied().map(Some).collect(), [])
-    }
-
-    /// The codes of a factor, the way round that the product reads them.
-    fn codes(&mut self, factor: &Factor) -> Value {
-        let codes = self.rewriter.successor(factor.codes.value());
-        if factor.transposed { self.apply("transposed", "Transpose", &[codes]) } else { codes }
-    }
-
-    /// A list with an entry for each output channel, shaped to broadcast over the spatial axes if there are any.
-    fn by_channel(&mut self, role: &str, list: Value, spatial_axes: Option<usize>) -> Value {
-        let Some(spatial_axes) = spatial_axes else { return list };
-        let (name, shape) = (format!("{}_{role}_shape", self.replaced().name), [vec![-1i64], vec![1; spatial_axes]]);
-        let shape = self.rewriter.new.add_constant(name, Tensor::vector(&shape.concat()));
-        self.apply(role, "Reshape", &[list, shape])
-    }
-
-    fn finish(&mut self, result: Value) {
-        *self.rewriter.new.info_mut(result) = self.replaced();
-        self.rewriter.forward(self.product, [result]);
-    }
+/// A list with an entry for each output channel, shaped to broadcast over the spatial axes if there are any.
+fn by_channel(patch: &mut Patch, list: Value, spatial_axes: Option<usize>) -> Value {
+    let Some(spatial_axes) = spatial_axes else { return list };
+    let shape = patch.constant(Tensor::vector(&[vec![-1i64], vec![1; spatial_axes]].concat()));
+    patch.op("Reshape", [list, shape])
 }

@@ -11,6 +11,7 @@ mod integer;
 mod layout;
 mod onnx;
 mod pass;
+pub mod pattern;
 mod pipeline;
 mod registry;
 mod simplify;

@@ -1,6 +1,8 @@
 //! The attributes of ONNX nodes.
 
-use kiln_tensor::{Tensor, TensorType};
+use std::fmt;
+
+use kiln_tensor::{Printer, Repr, Tensor, TensorType};
 
 use crate::{Graph, Type};
 
@@ -60,6 +62,28 @@ impl Attribute {
             Attribute::Graph(graph) => std::slice::from_mut(graph),
             Attribute::Graphs(graphs) => graphs,
             _ => &mut [],
+        }
+    }
+}
+
+impl Repr for Attribute {
+    fn repr(&self, printer: &mut Printer) -> fmt::Result {
+        match self {
+            Attribute::Int(value) => value.repr(printer),
+            Attribute::Float(value) => value.repr(printer),
+            Attribute::String(bytes) => String::from_utf8_lossy(bytes).repr(printer),
+            Attribute::Tensor(tensor) => tensor.repr(printer),
+            Attribute::Graph(graph) => graph.repr(printer),
+            Attribute::Type(ty) => ty.repr(printer),
+            Attribute::Ints(values) => values.repr(printer),
+            Attribute::Floats(values) => values.repr(printer),
+            Attribute::Strings(all) => printer.list(all.iter().map(|bytes| String::from_utf8_lossy(bytes))),
+            Attribute::Tensors(tensors) => tensors.repr(printer),
+            Attribute::Graphs(graphs) => graphs.repr(printer),
+            Attribute::Types(types) => types.repr(printer),
+            Attribute::Reference { name, .. } => write!(printer, "@{name}"),
+            Attribute::Omitted(Placeholder::Tensor(ty)) => write!(printer, "{ty} = omitted"),
+            Attribute::Omitted(Placeholder::Other { count, .. }) => write!(printer, "{count} omitted"),
         }
     }
 }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use kiln_tensor::Tensor;
+use kiln_tensor::{Printer, Repr, Tensor};
 use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
+use crate::ops::{Attributes, Constant};
 use crate::{Array, Bundle, Details, Fact, Formula, Kernel, Op, Type};
 
 /// A node of a graph. Ids order as the nodes run.
@@ -106,7 +109,11 @@ impl Node {
 
     /// The same node, remembering where it came from.
     pub fn with_origins(self, origins: impl IntoIterator<Item = Origin>) -> Node {
-        Node { origins: origins.into_iter().unique().collect(), ..self }
+        let mut origins = Vec::from_iter(origins);
+        if origins.len() > 1 {
+            origins = IndexSet::<_, FxBuildHasher>::from_iter(origins).into_iter().collect();
+        }
+        Node { origins, ..self }
     }
 
     /// Every value it reads: operands, then captures.
@@ -118,7 +125,7 @@ impl Node {
     pub fn formula(&self) -> Option<Formula> {
         let Op::Kernel(kernel) = &self.op else { return None };
         let [formula] = kernel.stages() else { return None };
-        let operands: Vec<Value> = self.inputs().collect();
+        let operands: SmallVec<[Value; 4]> = self.inputs().collect();
         Some(formula.renumber_arrays(|slot| operands[slot].0))
     }
 }
@@ -139,7 +146,7 @@ struct Entry {
 }
 
 /// A dataflow graph. Nodes are only ever appended, after their operands, so it has no cycle and is always sorted;
-/// a [`Rewriter`](crate::Rewriter) makes every other change.
+/// a [`Rewriter`](crate::Rewriter) makes every other change. A clone shares the nodes until either changes.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// Its name.
@@ -155,8 +162,8 @@ pub struct Graph {
     /// In a graph of core operators, the [`class_table`](crate::ops::ml::class_table) of each output that has one.
     pub classes: IndexMap<Arc<str>, Vec<String>>,
     /// An edge leads from a producer to each of its users.
-    dag: DiGraph<Entry, ()>,
-    values: Vec<(NodeId, ValueInfo)>,
+    dag: Arc<DiGraph<Entry, ()>>,
+    values: Arc<Vec<(NodeId, ValueInfo)>>,
 }
 
 impl Graph {
@@ -165,21 +172,25 @@ impl Graph {
     /// # Panics
     /// If it reads a value that is not in this graph.
     pub fn add(&mut self, node: Node, results: impl IntoIterator<Item = ValueInfo>) -> Vec<Value> {
-        let producers: Vec<NodeId> = node.inputs().map(|value| self.producer(value)).sorted().dedup().collect();
-        let (id, first) = (NodeId(NodeIndex::new(self.len())), self.values.len());
-        self.values.extend(results.into_iter().map(|info| (id, info)));
-        self.dag.add_node(Entry { node, results: first..self.values.len() });
+        let mut producers: SmallVec<[NodeId; 4]> = node.inputs().map(|value| self.producer(value)).collect();
+        producers.sort_unstable();
+        producers.dedup();
+        let (dag, values) = (Arc::make_mut(&mut self.dag), Arc::make_mut(&mut self.values));
+        let (id, first) = (NodeId(NodeIndex::new(dag.node_count())), values.len());
+        values.extend(results.into_iter().map(|info| (id, info)));
+        dag.add_node(Entry { node, results: first..values.len() });
         for producer in producers {
-            self.dag.add_edge(producer.0, id.0, ());
+            dag.add_edge(producer.0, id.0, ());
         }
         self.results(id).collect()
     }
 
     /// Takes back the nodes after the first `len`, which no output may be a result of.
     pub(crate) fn truncate(&mut self, len: usize) {
-        for index in (len..self.len()).rev() {
-            let removed = self.dag.remove_node(NodeIndex::new(index));
-            self.values.truncate(removed.map_or(self.values.len(), |entry| entry.results.start));
+        let (dag, values) = (Arc::make_mut(&mut self.dag), Arc::make_mut(&mut self.values));
+        for index in (len..dag.node_count()).rev() {
+            let removed = dag.remove_node(NodeIndex::new(index));
+            values.truncate(removed.map_or(values.len(), |entry| entry.results.start));
         }
     }
 
@@ -219,6 +230,23 @@ impl Graph {
         self.dag[node.0].results.clone().map(Value)
     }
 
+    /// The result of a node that has exactly one.
+    pub fn sole_result(&self, node: NodeId) -> Option<Value> {
+        self.results(node).exactly_one().ok()
+    }
+
+    /// The name of a node, or else that of its first result.
+    pub fn name_of(&self, node: NodeId) -> &Arc<str> {
+        let own = &self[node].name;
+        self.results(node).next().filter(|_| own.is_empty()).map_or(own, |value| &self[value].name)
+    }
+
+    /// The source node that a node stands for: the first of its origins, or else itself.
+    pub fn origin(&self, node: NodeId) -> Origin {
+        let itself = || Origin { name: self.name_of(node).clone(), op_type: self[node].op.name().into(), line: None };
+        self[node].origins.first().cloned().unwrap_or_else(itself)
+    }
+
     /// The node that defines a value.
     pub fn producer(&self, value: Value) -> NodeId {
         self.values[value.0].0
@@ -234,6 +262,14 @@ impl Graph {
         if let Op::Constant(tensor) = &self[self.producer(value)].op { Some(tensor) } else { None }
     }
 
+    /// The tensor behind a value, if it is a constant or the result of an ONNX `Constant` node.
+    pub fn literal(&self, value: Value) -> Option<Tensor> {
+        match &self[self.producer(value)].op {
+            Op::Onnx(op) if op.is("Constant") => Attributes::parse::<Constant>(op).ok()?.tensor(),
+            _ => self.constant(value).cloned(),
+        }
+    }
+
     /// A value as something that formulas can read, if it is a tensor of known rank.
     pub fn array(&self, value: Value) -> Option<Array> {
         Some(Array::new(value.0, self[value].ty.as_tensor()?.clone()))
@@ -241,19 +277,29 @@ impl Graph {
 
     /// The name and type of a value, to change.
     pub fn info_mut(&mut self, value: Value) -> &mut ValueInfo {
-        &mut self.values[value.0].1
+        &mut Arc::make_mut(&mut self.values)[value.0].1
     }
 
     /// The graphs directly inside the nodes, to change.
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
-        self.dag.node_weights_mut().flat_map(|entry| entry.node.op.subgraphs_mut())
+        Arc::make_mut(&mut self.dag).node_weights_mut().flat_map(|entry| entry.node.op.subgraphs_mut())
     }
 
-    /// A graph with this one's name, facts and details, but no nodes or outputs.
+    /// A graph with this one's name, facts and details, and room for as many nodes, but no nodes or outputs.
     pub fn emptied(&self) -> Graph {
         let (name, facts) = (self.name.clone(), self.facts.clone());
         let (bundles, classes) = (self.bundles.clone(), self.classes.clone());
-        Graph { name, facts, details: self.details.clone(), bundles, classes, ..Graph::default() }
+        let dag = Arc::new(DiGraph::with_capacity(self.len(), self.dag.edge_count()));
+        let values = Arc::new(Vec::with_capacity(self.value_count()));
+        Graph { name, outputs: Vec::new(), facts, details: self.details.clone(), bundles, classes, dag, values }
+    }
+}
+
+/// `graph "body"`
+impl Repr for Graph {
+    fn repr(&self, printer: &mut Printer) -> fmt::Result {
+        write!(printer, "graph ")?;
+        self.name.repr(printer)
     }
 }
 

@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use kiln_tensor::Symbol;
+use rustc_hash::FxBuildHasher;
 
 use crate::{Array, Formula, Value};
 
@@ -30,7 +31,7 @@ impl Kernel {
         let (local, mut stages): (Vec<Value>, Vec<Formula>) = stages.into_iter().unzip();
         stages.push(result);
         let read = stages.iter().flat_map(Formula::arrays).map(|array| array.value());
-        let mut slots: IndexSet<Value> = read.filter(|value| !local.contains(value)).collect();
+        let mut slots: IndexSet<Value, FxBuildHasher> = read.filter(|value| !local.contains(value)).collect();
         let operands: Vec<Value> = slots.iter().copied().collect();
         slots.extend(local);
         let slot = |id| slots.get_index_of(&Value(id)).expect("every array has a slot");

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use crate::expand::Expansions;
 use crate::{Attribute, Details, Graph, Op, Origin};
 
 /// A whole model.
@@ -15,6 +16,8 @@ pub struct Model {
     pub graph: Graph,
     /// The operators that it defines itself.
     pub functions: Vec<Function>,
+    /// The operators that were [defined](Model::define) for it.
+    pub expansions: Expansions,
     /// Its producer, metadata and so on.
     pub details: Details,
 }
@@ -55,4 +58,11 @@ pub struct Function {
     pub attributes: IndexMap<String, Option<Attribute>>,
     /// What it computes. The graph's name is the operator's.
     pub body: Graph,
+}
+
+impl Function {
+    /// The domain, name and overload that nodes call it by.
+    pub(crate) fn key(&self) -> (&str, &str, &str) {
+        (&self.domain, &self.body.name, &self.overload)
+    }
 }

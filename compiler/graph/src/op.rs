@@ -1,9 +1,10 @@
 //! What a node does.
 
+use std::fmt;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use kiln_tensor::{Symbol, Tensor};
+use kiln_tensor::{Printer, Repr, Symbol, Tensor};
 
 use crate::{Attribute, Graph, If, Kernel, Loop, Routine};
 
@@ -44,6 +45,37 @@ pub struct OnnxOp {
     pub overload: String,
     /// In the model's order.
     pub attributes: IndexMap<String, Attribute>,
+}
+
+impl OnnxOp {
+    /// An operator without attributes, from a name such as `Mul` or `acme.nn.Mix`.
+    pub fn named(name: &str) -> OnnxOp {
+        let (domain, op_type) = split_name(name);
+        OnnxOp { domain: domain.into(), op_type: op_type.into(), ..OnnxOp::default() }
+    }
+
+    /// Whether it has this name, as [`OnnxOp::named`] takes it.
+    pub fn is(&self, name: &str) -> bool {
+        let (domain, op_type) = split_name(name);
+        self.op_type == op_type && self.domain == domain
+    }
+
+    /// Its name, after its domain unless that is the default one.
+    pub fn full_name(&self) -> String {
+        if self.domain.is_empty() { self.op_type.clone() } else { format!("{}.{}", self.domain, self.op_type) }
+    }
+}
+
+fn split_name(name: &str) -> (&str, &str) {
+    name.rsplit_once('.').unwrap_or(("", name))
+}
+
+/// `Conv {"group": 2}`
+impl Repr for OnnxOp {
+    fn repr(&self, printer: &mut Printer) -> fmt::Result {
+        write!(printer, "{} ", self.full_name())?;
+        printer.map(&self.attributes)
+    }
 }
 
 impl Op {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kiln_tensor::{DType, TensorType};
+use kiln_tensor::{DType, Printer, Repr, TensorType};
 
 /// What is known of a value's type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,6 +52,12 @@ impl Bundle {
 impl From<TensorType> for Type {
     fn from(tensor: TensorType) -> Type {
         Type::Tensor(tensor)
+    }
+}
+
+impl Repr for Type {
+    fn repr(&self, printer: &mut Printer) -> fmt::Result {
+        write!(printer, "{self}")
     }
 }
 

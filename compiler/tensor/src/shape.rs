@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::{DType, Dim};
+use crate::{DType, Dim, repr};
 
 /// The size of each axis of a tensor. Cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -82,7 +82,7 @@ impl<const N: usize> From<[Dim; N]> for Shape {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "[{}]", self.iter().format(", "))
+        repr(&self.0).fmt(f)
     }
 }
 

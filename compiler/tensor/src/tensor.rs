@@ -6,21 +6,21 @@ use std::fmt;
 use bytes::Bytes;
 use half::{bf16, f16};
 
-use crate::{DType, Dim, Element, Shape, TensorType};
+use crate::{DType, Dim, Element, Shape, TensorType, repr};
 
 /// Why some bytes are not a tensor.
 #[derive(Debug, thiserror::Error, PartialEq)]
 pub enum TensorError {
     /// The shape and the data disagree.
-    #[error("a {dtype} tensor of shape {shape:?} needs {expected} bytes, but there are {found}")]
+    #[error("a {dtype} tensor of shape {} needs {expected} bytes, but there are {found}", repr(shape))]
     #[allow(missing_docs)]
     Length { dtype: DType, shape: Vec<usize>, expected: usize, found: usize },
     /// The shape and the number of elements disagree.
-    #[error("the shape {shape:?} needs {expected} elements, but there are {found}")]
+    #[error("the shape {} needs {expected} elements, but there are {found}", repr(shape))]
     #[allow(missing_docs)]
     Count { shape: Vec<usize>, expected: usize, found: usize },
     /// The shape has more elements than [`Dim::LIMIT`].
-    #[error("the shape {0:?} has more than 2^47 elements")]
+    #[error("the shape {} has more than 2^47 elements", repr(.0))]
     TooLarge(Vec<usize>),
 }
 
@@ -176,10 +176,6 @@ impl Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         const SHOWN: usize = 16;
-        write!(f, "{}", self.ty())?;
-        match (self.len() <= SHOWN).then(|| self.to_f64s()).flatten() {
-            Some(elements) => write!(f, " {elements:?}"),
-            None => Ok(()),
-        }
+        write!(f, "{}", repr(self).abridged(SHOWN))
     }
 }

@@ -7,9 +7,11 @@ mod types;
 mod write;
 
 pub(crate) use literal::float;
-pub(crate) use read::{opsets, read};
+pub(crate) use read::{opsets, read, read_functions};
 pub(crate) use types::element_type;
 pub(crate) use write::write;
+
+use std::borrow::Cow;
 
 use kiln_formats::proto::AttributeType;
 
@@ -29,6 +31,11 @@ const LISTS: [(AttributeType, AttributeType); 7] = [
     (AttributeType::SparseTensors, AttributeType::SparseTensor),
     (AttributeType::TypeProtos, AttributeType::TypeProto),
 ];
+
+/// ONNX's strings as text, without the bytes that are not UTF-8.
+pub(crate) fn lossy(strings: &[Vec<u8>]) -> Vec<Cow<'_, str>> {
+    strings.iter().map(|string| String::from_utf8_lossy(string)).collect()
+}
 
 /// The name of a kind of attribute.
 pub(crate) fn kind_name(kind: AttributeType) -> String {

@@ -19,6 +19,14 @@ pub(crate) fn read(source: &Source) -> Result<(ModelProto, Expressions)> {
     Ok((model, reader.expressions))
 }
 
+/// Like [`read`] for a text of functions alone. The message has an empty graph.
+pub(crate) fn read_functions(source: &Source) -> Result<(ModelProto, Expressions)> {
+    let mut reader = Reader { source, expressions: Expressions::new(source.text) };
+    let functions = syntax::parse(Rule::library, source.text)?.required().parts();
+    let functions = functions.map(|function| reader.function(&function)).try_collect()?;
+    Ok((ModelProto { graph: Some(GraphProto::default()), functions, ..ModelProto::default() }, reader.expressions))
+}
+
 pub(super) struct Reader<'s> {
     source: &'s Source<'s>,
     pub expressions: Expressions,

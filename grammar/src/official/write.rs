@@ -9,10 +9,10 @@ use kiln_formats::proto::{
     AttributeProto, AttributeType, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
     StringStringEntryProto, TensorProto, TypeProto, ValueInfoProto,
 };
-use kiln_tensor::DType;
+use kiln_tensor::{DType, Repr, repr};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{UNDEFINED, kind_name};
+use super::{UNDEFINED, kind_name, lossy};
 use crate::core::{self, Expressions};
 
 /// A list of declarations that is longer than this gets a line for each.
@@ -193,12 +193,12 @@ impl Writer {
             let types = attribute.tp.iter().chain(&attribute.type_protos).map(ty).format(", ");
             match kind {
                 _ if !attribute.ref_attr_name.is_empty() => write!(f, "@{}", word(&attribute.ref_attr_name)),
-                Kind::Float => write!(f, "{:?}", attribute.f()),
-                Kind::Int => write!(f, "{}", attribute.i()),
-                Kind::String => write!(f, "{}", quoted(attribute.s())),
-                Kind::Floats => write!(f, "{:?}", attribute.floats),
-                Kind::Ints => write!(f, "{:?}", attribute.ints),
-                Kind::Strings => write!(f, "[{}]", attribute.strings.iter().map(quoted).format(", ")),
+                Kind::Float => repr(attribute.f()).fmt(f),
+                Kind::Int => repr(attribute.i()).fmt(f),
+                Kind::String => quoted(attribute.s()).fmt(f),
+                Kind::Floats => repr(&attribute.floats).fmt(f),
+                Kind::Ints => repr(&attribute.ints).fmt(f),
+                Kind::Strings => repr(lossy(&attribute.strings)).quoting(quote).fmt(f),
                 Kind::Graph | Kind::Tensor | Kind::TypeProto => write!(f, "{graphs}{tensors}{types}"),
                 _ => write!(f, "[{graphs}{tensors}{types}]"),
             }
@@ -254,8 +254,8 @@ fn tensor(tensor: &TensorProto) -> String {
 
 /// Narrow floats are written as their bits, and the 4-bit and 2-bit types as packed bytes.
 fn data(tensor: &TensorProto) -> String {
-    fn list<const N: usize, T: fmt::Debug>(bytes: &[u8], element: fn([u8; N]) -> T) -> String {
-        format!("{{{:?}}}", bytes.as_chunks().0.iter().map(|&bytes| element(bytes)).format(", "))
+    fn list<const N: usize, T: Repr>(bytes: &[u8], element: fn([u8; N]) -> T) -> String {
+        format!("{{{}}}", bytes.as_chunks().0.iter().map(|&bytes| repr(element(bytes))).format(", "))
     }
     let raw = &tensor.raw_data;
     match DType::from_code(tensor.data_type.into()) {
@@ -334,16 +334,18 @@ fn name(text: &str) -> impl Display {
     from_fn(move |f| if is_reserved(text) { quoted(text).fmt(f) } else { word(text).fmt(f) })
 }
 
-/// A carriage return is escaped so that it is not taken for part of a line ending.
 fn quoted(text: impl AsRef<[u8]>) -> impl Display {
-    from_fn(move |f| {
-        f.write_char('"')?;
-        for c in String::from_utf8_lossy(text.as_ref()).chars() {
-            if matches!(c, '"' | '\\' | '\r') {
-                f.write_char('\\')?;
-            }
-            f.write_char(c)?;
+    from_fn(move |f| quote(&String::from_utf8_lossy(text.as_ref()), f))
+}
+
+/// A carriage return is escaped so that it is not taken for part of a line ending.
+fn quote(text: &str, f: &mut Formatter) -> fmt::Result {
+    f.write_char('"')?;
+    for c in text.chars() {
+        if matches!(c, '"' | '\\' | '\r') {
+            f.write_char('\\')?;
         }
-        f.write_char('"')
-    })
+        f.write_char(c)?;
+    }
+    f.write_char('"')
 }

@@ -7,10 +7,11 @@ use kiln_formats::proto::tensor_shape_proto::{Dimension, dimension};
 use kiln_formats::proto::type_proto::{Tensor, Value};
 use kiln_formats::proto::{AttributeProto, AttributeType, GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use kiln_formats::{FormatError, omitted};
+use kiln_tensor::repr;
 use rustc_hash::FxHashSet;
 
 use super::{BEGIN, END, PLACEHOLDERS, element_name, exceeds_placeholder_limit, extension};
-use crate::official::kind_name;
+use crate::official::{kind_name, lossy};
 
 /// The text of a message that `kiln_formats::export` made.
 pub(super) fn write(mut model: ModelProto) -> Result<String, FormatError> {
@@ -159,16 +160,15 @@ pub(super) fn placeholder_count(attribute: &AttributeProto) -> Option<usize> {
 fn value(attribute: &AttributeProto) -> String {
     let kind = attribute.r#type();
     let placeholder = PLACEHOLDERS.into_iter().find(|&(ours, ..)| ours == kind).zip(placeholder_count(attribute));
-    let strings = attribute.strings.iter().map(|string| String::from_utf8_lossy(string)).collect_vec();
     match (placeholder, &attribute.t, kind) {
         (Some(((_, noun, true), count)), ..) => format!("<{count} {noun}>"),
         (Some(((_, noun, false), _)), ..) => format!("<{noun}>"),
-        (_, Some(tensor), _) => format!("<tensor {}[{:?}]>", element_name(tensor.data_type), tensor.dims),
-        (.., AttributeType::Float) => format!("{:?}", attribute.f()),
-        (.., AttributeType::String) => format!("{:?}", String::from_utf8_lossy(attribute.s())),
-        _ if !attribute.ints.is_empty() => format!("{:?}", attribute.ints),
-        _ if !attribute.floats.is_empty() => format!("{:?}", attribute.floats),
-        _ if !strings.is_empty() => format!("{strings:?}"),
+        (_, Some(tensor), _) => format!("<tensor {}[{}]>", element_name(tensor.data_type), repr(&tensor.dims)),
+        (.., AttributeType::Float) => repr(attribute.f()).to_string(),
+        (.., AttributeType::String) => repr(String::from_utf8_lossy(attribute.s())).to_string(),
+        _ if !attribute.ints.is_empty() => repr(&attribute.ints).to_string(),
+        _ if !attribute.floats.is_empty() => repr(&attribute.floats).to_string(),
+        _ if !attribute.strings.is_empty() => repr(lossy(&attribute.strings)).to_string(),
         (.., AttributeType::Ints | AttributeType::Floats | AttributeType::Strings | AttributeType::Graphs) => {
             format!("[]:{}", kind_name(kind))
         }
@@ -192,5 +192,5 @@ fn name(text: &str) -> impl Display {
 }
 
 fn quoted_unless(is_bare: bool, text: &str) -> impl Display {
-    from_fn(move |f| if is_bare { f.write_str(text) } else { write!(f, "{text:?}") })
+    from_fn(move |f| if is_bare { f.write_str(text) } else { repr(text).fmt(f) })
 }

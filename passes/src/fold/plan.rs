@@ -1,8 +1,7 @@
 //! Which core nodes are worth folding.
 
 use itertools::Itertools;
-use kiln_graph::formula::{Kind, MapOp, ReduceOp};
-use kiln_graph::{Array, Expr, Graph, Node, NodeId, Op, Value};
+use kiln_graph::{Array, Expr, Formula, Graph, Node, NodeId, Op, Value};
 
 /// A result of at most this many bytes is always folded.
 const SMALL: usize = 16 << 10;
@@ -75,19 +74,15 @@ fn weights(graph: &Graph) -> Vec<bool> {
         let read: Vec<Array> = if weights[id.index()] && is_view(node) {
             kernel.result().arrays()
         } else {
-            let parts = kernel.stages().iter().flat_map(|stage| stage.body().parts());
-            parts.filter(is_contraction).flat_map(|sum| sum.loads()).map(|(array, _)| array).collect()
+            let parts = kernel.stages().iter().map(Formula::body).filter(|body| body.reduces()).flat_map(Expr::parts);
+            let sums = parts.filter(|part| part.as_sum_of_products().is_some());
+            sums.flat_map(|sum| sum.loads()).map(|(array, _)| array).collect()
         };
         for &value in read.iter().filter_map(|array| operands.get(array.id())) {
             weights[graph.producer(value).index()] = true;
         }
     }
     weights
-}
-
-fn is_contraction(expr: &Expr) -> bool {
-    let Kind::Reduce { op: ReduceOp::Sum, body, .. } = expr.kind() else { return false };
-    body.parts().iter().any(|part| matches!(part.kind(), Kind::Map { op: MapOp::Mul, .. }))
 }
 
 fn is_view(node: &Node) -> bool {

@@ -14,8 +14,9 @@ const LARGEST: usize = 128;
 
 /// `consumer` with `producer` in the place of `value`, if that repeats no work and spoils no schedule.
 pub fn merge(consumer: &Formula, value: Value, producer: &Formula) -> Result<Formula, Obstacle> {
+    let size = consumer.body().count_parts(LARGEST) + producer.body().count_parts(LARGEST);
+    Obstacle::TooLarge(LARGEST).unless(size <= LARGEST)?;
     let parts = consumer.body().parts();
-    Obstacle::TooLarge(LARGEST).unless(parts.len() + producer.body().parts().len() <= LARGEST)?;
     let loads = parts.iter().filter_map(|part| Some((part, part.as_load()?)));
     let sites = loads.filter(|(_, (array, _))| array.value() == value);
     let (site, (_, index)) = sites.exactly_one().map_err(|_| Obstacle::SeveralLoads)?;

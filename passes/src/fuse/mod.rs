@@ -91,11 +91,10 @@ impl<'g> Fusion<'g> {
 
     /// Why each kernel that another reads is not part of it.
     fn remarks(self) -> Vec<Remark> {
-        let origin = |id: NodeId| self.graph[id].origins.first();
         let remark = |((id, _), entry): ((NodeId, &Node), &Entry)| {
-            let (reader, reasons) = (origin(*entry.users.first()?)?, entry.refusal.reasons()?);
+            let (reader, reasons) = (self.graph.origin(*entry.users.first()?), entry.refusal.reasons()?);
             let message = format!("not fused into {reader}: {reasons}");
-            entry.kernel.as_ref().and(Some(Remark { node: origin(id)?.clone(), message }))
+            entry.kernel.is_some().then(|| Remark { node: self.graph.origin(id), message })
         };
         self.graph.nodes().zip(&self.entries).filter_map(remark).collect()
     }

@@ -10,6 +10,9 @@ use super::obstacle::Obstacle;
 
 /// The most stages in a kernel.
 const MOST_STAGES: usize = 16;
+/// The most parts in a result that takes stages. Each candidate costs a walk through them, and a concatenation may have
+/// as many candidates as parts.
+const LARGEST_RESULT: usize = 1024;
 /// The most bytes that one row may take in all stages, so that several rows fit in the second-level cache.
 const WIDEST_ROW: i64 = 96 << 10;
 
@@ -17,6 +20,7 @@ const WIDEST_ROW: i64 = 96 << 10;
 pub struct Group<'g> {
     graph: &'g Graph,
     result: Formula,
+    result_parts: usize,
     /// The latest first.
     stages: Vec<(Value, Formula)>,
     rows: usize,
@@ -24,12 +28,14 @@ pub struct Group<'g> {
 
 impl<'g> Group<'g> {
     pub fn new(graph: &'g Graph, result: Formula) -> Group<'g> {
-        Group { graph, rows: result.shape().len(), result, stages: Vec::new() }
+        let result_parts = result.body().count_parts(usize::MAX);
+        Group { graph, rows: result.shape().len(), result, result_parts, stages: Vec::new() }
     }
 
     /// Adds the formula of a value that only this group reads, if it can run row by row with the others.
     pub fn admit(&mut self, value: Value, stage: &Formula) -> Result<(), Obstacle> {
         Obstacle::TooManyStages(MOST_STAGES).unless(self.stages.len() + 1 < MOST_STAGES)?;
+        Obstacle::TooLarge(LARGEST_RESULT).unless(self.result_parts <= LARGEST_RESULT)?;
         Obstacle::ReaderIsView.unless(self.result.as_view().is_none())?;
         let rows = self.formulas().map(|reader| shared_rows(reader, value, stage)).fold(self.rows, usize::min);
         Obstacle::NoRows.unless(self.result.shape()[..rows].iter().any(|size| *size != 1))?;

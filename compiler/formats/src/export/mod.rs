@@ -23,15 +23,21 @@ use types::value_info;
 
 /// The first version of the IR in which an initializer need not be an input.
 const CONSTANT_INITIALIZERS: i64 = 4;
+/// The first version of the IR in which a model may have functions.
+const LOCAL_FUNCTIONS: i64 = 8;
 
 /// The message for a model of ONNX operators, with unique names and all tensors as raw data.
 pub fn export(model: &Model) -> Result<ModelProto, FormatError> {
     let mut exporter = Exporter::default();
     let graph = Some(exporter.graph(&model.graph, &[])?);
     let has_constants = || model.graphs().flat_map(Graph::nodes).any(|(_, node)| matches!(node.op, Op::Constant(_)));
-    let is_too_old = (1..CONSTANT_INITIALIZERS).contains(&model.ir_version) && has_constants();
+    let ir_version = match model.ir_version {
+        1..LOCAL_FUNCTIONS if !model.functions.is_empty() => LOCAL_FUNCTIONS,
+        1..CONSTANT_INITIALIZERS if has_constants() => CONSTANT_INITIALIZERS,
+        version => version,
+    };
     Ok(ModelProto {
-        ir_version: if is_too_old { CONSTANT_INITIALIZERS } else { model.ir_version },
+        ir_version,
         opset_import: opsets(&model.opsets),
         graph,
         functions: model.functions.iter().map(|function| exporter.function(function)).try_collect()?,

@@ -34,6 +34,7 @@ pub fn import(mut proto: ModelProto, folder: Option<&Path>) -> Result<Model, Imp
         graph: importer.graph(graph)?,
         functions: take(&mut proto.functions).into_iter().map(|function| importer.function(function)).try_collect()?,
         details: keep(proto),
+        ..Model::default()
     })
 }
 

@@ -1,6 +1,6 @@
 //! What operators require of sizes, and what follows from it.
 
-use kiln_tensor::{Atom, Dim};
+use kiln_tensor::{Atom, Dim, repr};
 use rustc_hash::FxHashMap;
 
 use super::{Builder, Result, ensure, invalid};
@@ -32,14 +32,7 @@ impl Bounds {
 
 /// The one of two equal sizes that is cheaper to compute and to reason about.
 pub(super) fn simpler<'d>(a: &'d Dim, b: &'d Dim) -> &'d Dim {
-    if complexity(b) < complexity(a) { b } else { a }
-}
-
-/// The number of atoms at every depth.
-pub(super) fn complexity(dim: &Dim) -> usize {
-    let mut atoms = 0;
-    dim.for_each_atom(|_| atoms += 1);
-    atoms
+    if b.atom_count() < a.atom_count() { b } else { a }
 }
 
 /// Whether a dim depends on a run-time integer of either sign.
@@ -120,7 +113,7 @@ impl Builder<'_> {
         if **array.shape() == *shape {
             return Ok(());
         }
-        let problem = format!("the shape of {what} must be {shape:?}, but is {}", array.shape());
+        let problem = format!("the shape of {what} must be {}, but is {}", repr(shape), array.shape());
         ensure!(array.rank() == shape.len(), "{problem}");
         array
             .shape()

@@ -1,6 +1,6 @@
 //! Broadcasting, as NumPy does it.
 
-use kiln_tensor::{Atom, DType, Dim, Shape};
+use kiln_tensor::{Atom, DType, Dim, Shape, repr};
 
 use super::bounds::simpler;
 use super::{Builder, Result, ensure};
@@ -55,7 +55,7 @@ impl Builder<'_> {
 
     /// Requires one shape to broadcast to another.
     pub fn stretch(&mut self, from: &[Dim], to: &[Dim]) -> Result<Stretch> {
-        let problem = || format!("the shape {from:?} does not broadcast to {to:?}");
+        let problem = || format!("the shape {} does not broadcast to {}", repr(from), repr(to));
         ensure!(from.len() <= to.len(), "{}", problem());
         let stride = |(size, target): (&Dim, &Dim)| {
             if size == target {

@@ -8,10 +8,11 @@ use rustc_hash::FxHashMap;
 use super::bounds::Bounds;
 use super::constants::Constants;
 use super::container::Container;
+use super::infer::Typing;
 use super::known::Known;
 use super::ranks::{Choices, LowerRanks};
 use super::sizes::Symbols;
-use super::walk::Scope;
+use super::walk::{OnUnknown, Scope};
 use super::{Result, ensure};
 use crate::formula::FormulaError;
 use crate::{Array, Expr, Formula, Graph, Model, Node, Op, Origin, Port, Routine, Value, ValueInfo};
@@ -36,13 +37,14 @@ pub struct Builder<'m> {
     pub(super) containers: FxHashMap<Value, Container>,
     pub(super) choices: Choices,
     pub(super) lower_ranks: LowerRanks,
+    pub(super) typings: Vec<Typing>,
 }
 
 impl<'m> Builder<'m> {
-    pub(super) fn new(model: &'m Model) -> Builder<'m> {
+    pub(super) fn new(model: &'m Model, on_unknown: OnUnknown) -> Builder<'m> {
         Builder {
             graph: model.graph.emptied(),
-            scope: Scope::of(model),
+            scope: Scope::of(model, on_unknown),
             origins: Vec::new(),
             name: "".into(),
             inlined: 0,
@@ -54,6 +56,7 @@ impl<'m> Builder<'m> {
             containers: FxHashMap::default(),
             choices: Choices::default(),
             lower_ranks: LowerRanks::default(),
+            typings: Vec::new(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use kiln_tensor::TensorError;
+use kiln_tensor::{TensorError, repr};
 
 use crate::formula::FormulaError;
 use crate::{Origin, Type};
@@ -49,7 +49,7 @@ fn dependence(inputs: &[Arc<str>]) -> String {
     match inputs {
         [] => "depends on a size that is known only at run time".into(),
         [input] => format!("depends on the input {input:?}"),
-        _ => format!("depends on the inputs {:?}", inputs.iter().format(", ")),
+        _ => format!("depends on the inputs {}", repr(inputs)),
     }
 }
 
@@ -91,8 +91,8 @@ pub enum OpError {
     UnreadAttribute(String),
     #[error("the model leaves out the value of the attribute {0:?}")]
     OmittedAttribute(&'static str),
-    #[error("the attribute {name:?} must be {expected}")]
-    BadAttribute { name: &'static str, expected: String },
+    #[error("the attribute {name:?} must be {expected}, not {found}")]
+    BadAttribute { name: &'static str, expected: String, found: String },
     #[error("input {0} is missing")]
     MissingOperand(usize),
     #[error("input {position} must be a tensor of known rank, not {found}")]

@@ -6,7 +6,6 @@ use itertools::Itertools;
 use kiln_tensor::{DType, Dim, Shape, Tensor, TensorType, Var};
 use rustc_hash::FxHashMap;
 
-use super::bounds::complexity;
 use super::{Builder, Result};
 use crate::formula::{Kind, MapOp};
 use crate::{Array, Expr, Formula, Node, Value};
@@ -45,7 +44,7 @@ impl Builder<'_> {
         expr.fold(|part, children: Vec<Option<Dim>>| {
             part.dtype().integer_range()?;
             let value = self.known_part(part, &children)?;
-            (!value.has_vars() && complexity(&value) <= MAX_ATOMS && self.fits(&value, part.dtype())).then_some(value)
+            (!value.has_vars() && value.atom_count() <= MAX_ATOMS && self.fits(&value, part.dtype())).then_some(value)
         })
     }
 

@@ -10,7 +10,9 @@ mod builder;
 mod call;
 mod constants;
 mod container;
+mod custom;
 mod error;
+mod infer;
 mod known;
 mod ranks;
 mod repeat;
@@ -26,8 +28,10 @@ use rustc_hash::FxHashSet;
 pub use broadcast::{Stretch, Stretched};
 pub use builder::{Builder, MAX_RANK};
 pub use call::{Call, Expand, Results};
+pub use custom::Expansions;
 pub use error::{ExpandError, OpError, Result, Unsupported};
 pub(crate) use error::{ensure, invalid};
+pub use infer::infer;
 pub use repeat::{Iteration, Repeated};
 pub use sequence::{Packed, Sequence};
 pub use views::{axes, axis, replaced, spliced};
@@ -46,11 +50,11 @@ pub fn expand(model: &Model) -> Result<Graph, ExpandError> {
     if !missing.is_empty() {
         return Err(ExpandError::Unsupported(missing));
     }
-    let mut builder = Builder::new(model);
-    let values = builder.walk_model(OnUnknown::Fail)?;
+    let mut builder = Builder::new(model, OnUnknown::Fail);
+    let values = builder.walk_model()?;
     let mut outputs = Vec::new();
     for port in &model.graph.outputs {
-        let origin = walk::origin(&model.graph, model.graph.producer(port.value));
+        let origin = model.graph.origin(model.graph.producer(port.value));
         builder.origins = vec![origin.clone()];
         let value = walk::output(&model.graph, &values, port)?;
         builder
@@ -60,19 +64,6 @@ pub fn expand(model: &Model) -> Result<Graph, ExpandError> {
         outputs.extend(builder.output_ports(port, value).map_err(|error| error.at(origin))?);
     }
     Ok(builder.finish(outputs))
-}
-
-/// The model's graph with the type of each value inferred. Where that is not possible, the declared type stays.
-pub fn infer(model: &Model) -> Result<Graph, ExpandError> {
-    let mut builder = Builder::new(model);
-    let values = builder.walk_model(OnUnknown::TrustHints)?;
-    let mut graph = model.graph.clone();
-    for old in model.graph.nodes().flat_map(|(id, _)| model.graph.results(id)) {
-        if let Some(new) = values[old.index()] {
-            graph.info_mut(old).ty = builder.graph()[new].ty.clone();
-        }
-    }
-    Ok(graph)
 }
 
 /// Every operator that the model uses and kiln does not know, in subgraphs and called functions too.
@@ -87,8 +78,8 @@ pub fn unsupported(model: &Model) -> Vec<Unsupported> {
             pending.extend(node.op.subgraphs());
             if let Some(function) = functions.get(op) {
                 pending.extend(called.insert((&op.domain, &op.op_type, &op.overload)).then_some(&function.body));
-            } else if !Operator::is_supported(&op.domain, &op.op_type) {
-                let first = || Unsupported { domain: op.domain.clone(), first: walk::origin(graph, id), count: 0 };
+            } else if !Operator::is_supported(&op.domain, &op.op_type) && model.expansions.get(op).is_none() {
+                let first = || Unsupported { domain: op.domain.clone(), first: graph.origin(id), count: 0 };
                 missing.entry((&op.domain, &op.op_type)).or_insert_with(first).count += 1;
             }
         }

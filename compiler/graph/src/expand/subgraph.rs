@@ -18,18 +18,25 @@ use crate::{Array, Graph, Node, NodeId, Op, Port, Value, ValueInfo};
 pub(super) struct Mark {
     nodes: usize,
     facts: usize,
+    typings: usize,
     bounds: Bounds,
     symbols: Symbols,
 }
 
 impl Builder<'_> {
     pub(super) fn mark(&self) -> Mark {
-        let (nodes, facts) = (self.graph.len(), self.graph.facts.len());
-        Mark { nodes, facts, bounds: self.bounds.clone(), symbols: self.symbols.without_names() }
+        let (nodes, facts, typings) = (self.graph.len(), self.graph.facts.len(), self.typings.len());
+        Mark { nodes, facts, typings, bounds: self.bounds.clone(), symbols: self.symbols.without_names() }
     }
 
     /// Forgets all that was added or learnt since a mark. The names of symbols stay taken.
     pub(super) fn undo(&mut self, mark: &Mark) {
+        self.typings.truncate(mark.typings);
+        self.remove_since(mark);
+    }
+
+    /// Removes the nodes since a mark, and what is known of their values and sizes.
+    fn remove_since(&mut self, mark: &Mark) {
         for id in self.nodes_since(mark) {
             for value in self.graph.results(id) {
                 self.known.forget(value);
@@ -75,7 +82,7 @@ impl Builder<'_> {
         let (outputs, mut graph) = (outputs.iter().map(port).collect(), copy.to);
         graph.outputs = outputs;
         graph.facts = self.graph.facts[mark.facts..].iter().cloned().collect();
-        self.undo(mark);
+        self.remove_since(mark);
         graph
     }
 

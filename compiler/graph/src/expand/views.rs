@@ -1,7 +1,7 @@
 //! Reshaping, joining and reducing, and the arithmetic of axes that goes with them.
 
 use itertools::Itertools;
-use kiln_tensor::{Dim, Shape};
+use kiln_tensor::{Dim, Shape, repr};
 
 use super::{Builder, Result, ensure, invalid};
 use crate::formula::ReduceOp;
@@ -16,7 +16,7 @@ pub fn axis(axis: i64, rank: usize) -> Result<usize> {
 /// Distinct axes of a tensor of this rank, in the order given.
 pub fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
     let axes: Vec<usize> = given.iter().map(|&given| axis(given, rank)).try_collect()?;
-    ensure!(axes.iter().all_unique(), "an axis is repeated in {given:?}");
+    ensure!(axes.iter().all_unique(), "an axis is repeated in {}", repr(given));
     Ok(axes)
 }
 
@@ -77,7 +77,7 @@ impl Builder<'_> {
 
     /// The array whose axis `k` is axis `order[k]` of `x`.
     pub fn transpose(&mut self, x: &Array, order: &[usize]) -> Result<Array> {
-        ensure!(order.iter().copied().sorted().eq(0..x.rank()), "{order:?} is not an order of {} axes", x.rank());
+        ensure!(order.iter().copied().sorted().eq(0..x.rank()), "{} is not an order of {} axes", repr(order), x.rank());
         let shape: Shape = order.iter().map(|&axis| &x.shape()[axis]).collect();
         let inverse = (0..x.rank()).sorted_by_key(|&axis| order[axis]);
         self.compute(shape, |i| x.at(&inverse.map(|axis| i[axis].clone()).collect_vec()))

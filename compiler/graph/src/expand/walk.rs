@@ -8,8 +8,8 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{Builder, Call, ExpandError, LATEST_OPSET, OpError, Result, ensure, invalid};
-use crate::ops::Operator;
-use crate::{Attribute, Function, Graph, Model, Node, NodeId, OnnxOp, Op, Origin, Port, Value, ValueInfo};
+use crate::ops::{Attributes, Operator};
+use crate::{Attribute, Function, Graph, Model, Node, OnnxOp, Op, Port, Value, ValueInfo};
 
 /// How deeply functions and subgraphs may nest.
 const MAX_DEPTH: usize = 64;
@@ -30,7 +30,7 @@ pub(super) struct Functions<'m>(FxHashMap<(&'m str, &'m str, &'m str), &'m Funct
 
 impl<'m> Functions<'m> {
     pub(super) fn of(model: &'m Model) -> Functions<'m> {
-        Functions(model.functions.iter().map(|f| ((&*f.domain, &*f.body.name, &*f.overload), f)).collect())
+        Functions(model.functions.iter().map(|f| (f.key(), f)).collect())
     }
 
     pub(super) fn get(&self, op: &OnnxOp) -> Option<&'m Function> {
@@ -47,11 +47,12 @@ pub(super) struct Scope<'m> {
     /// The functions being inlined, the innermost last, each with the attributes of its call.
     calls: Vec<(&'m Function, Rc<IndexMap<String, Attribute>>)>,
     depth: usize,
+    on_unknown: OnUnknown,
 }
 
 impl<'m> Scope<'m> {
-    pub(super) fn of(model: &'m Model) -> Scope<'m> {
-        Scope { model, functions: Rc::new(Functions::of(model)), calls: Vec::new(), depth: 0 }
+    pub(super) fn of(model: &'m Model, on_unknown: OnUnknown) -> Scope<'m> {
+        Scope { model, functions: Rc::new(Functions::of(model)), calls: Vec::new(), depth: 0, on_unknown }
     }
 
     fn opset(&self, domain: &str) -> i64 {
@@ -73,20 +74,10 @@ impl<'m> Scope<'m> {
     }
 }
 
-/// The source node that a node stands for.
-pub(super) fn origin(graph: &Graph, id: NodeId) -> Origin {
-    let node = &graph[id];
-    node.origins.first().cloned().unwrap_or_else(|| {
-        let result = graph.results(id).next().filter(|_| node.name.is_empty());
-        let name = result.map_or(&node.name, |value| &graph[value].name).clone();
-        Origin { name, op_type: node.op.name().into(), line: None }
-    })
-}
-
 /// The new value of an output, given those of all the graph's values.
 pub(super) fn output(graph: &Graph, values: &[Option<Value>], port: &Port) -> Result<Value, ExpandError> {
     let missing = || invalid!("the output {:?} has no value", port.info.name);
-    values[port.value.index()].ok_or_else(|| missing().at(origin(graph, graph.producer(port.value))))
+    values[port.value.index()].ok_or_else(|| missing().at(graph.origin(graph.producer(port.value))))
 }
 
 impl Builder<'_> {
@@ -97,12 +88,12 @@ impl Builder<'_> {
     }
 
     /// Expands the main graph, and gives the new value for each of its own.
-    pub(super) fn walk_model(&mut self, on_unknown: OnUnknown) -> Result<Vec<Option<Value>>, ExpandError> {
+    pub(super) fn walk_model(&mut self) -> Result<Vec<Option<Value>>, ExpandError> {
         let graph = &self.scope.model.graph;
         let attempt = |b: &mut Self| {
-            let values = b.walk(graph, None, &[], on_unknown)?;
+            let values = b.walk(graph, None, &[])?;
             for (old, new) in graph.outputs.iter().filter_map(|port| Some((port.value, values[port.value.index()]?))) {
-                b.require_fixed_rank(new).map_err(|error| error.at(origin(graph, graph.producer(old))))?;
+                b.require_fixed_rank(new).map_err(|error| error.at(graph.origin(graph.producer(old))))?;
             }
             Ok(values)
         };
@@ -122,7 +113,7 @@ impl Builder<'_> {
         ensure!(inputs.len() <= most, "{:?} takes {most} inputs, not {}", graph.name, inputs.len());
         let caller = (self.origins.clone(), self.name.clone());
         self.scope.depth += 1;
-        let values = self.walk(graph, Some(inputs), captures, OnUnknown::Fail);
+        let values = self.walk(graph, Some(inputs), captures);
         self.scope.depth -= 1;
         (self.origins, self.name) = caller;
         Ok(values?)
@@ -134,27 +125,29 @@ impl Builder<'_> {
         graph: &Graph,
         inputs: Option<&[Option<Value>]>,
         captures: &[Value],
-        on_unknown: OnUnknown,
     ) -> Result<Vec<Option<Value>>, ExpandError> {
         let mut inputs = inputs.map(<[_]>::iter);
         let mut values: Vec<Option<Value>> = vec![None; graph.value_count()];
         for (id, node) in graph.nodes() {
             let infos = graph.results(id).map(|value| graph[value].clone()).collect_vec();
-            self.origins = if node.origins.is_empty() { vec![origin(graph, id)] } else { node.origins.clone() };
+            self.origins = if node.origins.is_empty() { vec![graph.origin(id)] } else { node.origins.clone() };
             self.name = infos.iter().map(|info| &info.name).find(|name| !name.is_empty()).unwrap_or(&node.name).clone();
             let results = match (&node.op, &mut inputs) {
                 (Op::Input { .. }, Some(inputs)) => Ok(vec![inputs.next().copied().flatten()]),
                 (Op::Capture(position), _) => Ok(vec![captures.get(*position).copied()]),
                 _ => self.expand_node(node, &values, &infos),
             };
+            // Control flow carries nothing but tensors of known rank.
+            let has_hints = || self.scope.depth == 0 || infos.iter().all(|info| info.ty.as_tensor().is_some());
             let results = match results {
-                Err(error) if on_unknown == OnUnknown::TrustHints && error.is_ignorance() => {
+                Err(error) if self.scope.on_unknown == OnUnknown::TrustHints && error.is_ignorance() && has_hints() => {
                     self.add(Node::new(Op::Input { default: None }, []), infos).into_iter().map(Some).collect()
                 }
-                results => results.map_err(|error| error.at(origin(graph, id)))?,
+                results => results.map_err(|error| error.at(graph.origin(id)))?,
             };
             graph.results(id).zip(results).for_each(|(old, new)| values[old.index()] = new);
         }
+        self.note_types(graph, &values);
         Ok(values)
     }
 
@@ -207,10 +200,17 @@ impl Builder<'_> {
             return self.call_function(function, &op, &operands);
         }
         let opset = self.scope.opset(&op.domain);
-        let operator = Operator::parse(&op)?;
-        ensure!(!op.domain.is_empty() || opset <= LATEST_OPSET, "opset {opset} is newer than {LATEST_OPSET}");
         let call = Call::new(&self.graph, opset, &operands, captures, infos);
-        let results = operator.expand(self, &call)?;
+        let results = match Operator::parse(&op) {
+            Err(OpError::Unsupported) if let Some(expansion) = self.scope.model.expansions.get(&op) => {
+                Attributes::read_all(&op, |attributes| expansion(self, &call, attributes))?
+            }
+            operator => {
+                let operator = operator?;
+                ensure!(!op.domain.is_empty() || opset <= LATEST_OPSET, "opset {opset} is newer than {LATEST_OPSET}");
+                operator.expand(self, &call)?
+            }
+        };
         call.check_all_read()?;
         Ok(results.0.into_iter().map(Some).collect())
     }

@@ -25,7 +25,7 @@ pub enum FormulaError {
 impl Formula {
     /// Checks that it is well typed and has no free variable.
     pub fn check(&self) -> Result<(), FormulaError> {
-        self.body().parts().iter().try_for_each(check_types)?;
+        self.body().borrowed_parts().into_iter().try_for_each(check_types)?;
         let axes = self.axes();
         self.body()
             .free_vars()

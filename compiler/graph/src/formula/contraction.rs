@@ -27,24 +27,36 @@ pub struct Contraction {
     pub columns: Vec<Var>,
 }
 
+impl Expr {
+    /// The variables and the two factors, if it sums the products of different factors. Each [`Contraction`] has such a
+    /// sum, and so do depthwise convolutions and dot products.
+    pub fn as_sum_of_products(&self) -> Option<(&[Var], [&Expr; 2])> {
+        let Kind::Reduce { op: ReduceOp::Sum, vars, body } = self.kind() else { return None };
+        let [a, b] = body.as_map(MapOp::Mul)? else { return None };
+        (a != b).then_some((vars, [a, b]))
+    }
+}
+
 impl Contraction {
     /// Both ways to see a formula as a product, those with the factors as written first.
     pub fn readings(formula: &Formula) -> Vec<Contraction> {
+        if !formula.body().reduces() {
+            return Vec::new();
+        }
         let parts = formula.body().parts();
         let Ok(sum) = parts.iter().filter(|part| matches!(part.kind(), Kind::Reduce { .. })).exactly_one() else {
             return Vec::new();
         };
-        let Kind::Reduce { op: ReduceOp::Sum, vars: depth, body } = sum.kind() else { return Vec::new() };
         let conditional =
             |part: &Expr| matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.reduces();
-        let Some([a, b]) = body.as_map(MapOp::Mul).filter(|_| !parts.iter().any(conditional)) else {
+        let Some((depth, [a, b])) = sum.as_sum_of_products().filter(|_| !parts.iter().any(conditional)) else {
             return Vec::new();
         };
         let read = |(left, right): (&Expr, &Expr)| {
             let axes = formula.axes().into_iter().filter(|axis| axis.extent != 1);
             let (shared, rows): (Vec<Var>, Vec<Var>) = axes.partition(|axis| right.depends_on(axis));
             let (batch, columns): (Vec<Var>, Vec<Var>) = shared.into_iter().partition(|axis| left.depends_on(axis));
-            let (sum, depth, left, right) = (sum.clone(), depth.clone(), left.clone(), right.clone());
+            let (sum, depth, left, right) = (sum.clone(), depth.to_vec(), left.clone(), right.clone());
             // Without rows, each batch item uses its right factor once: a depthwise convolution is not a product.
             let reuses = !columns.is_empty() && (batch.is_empty() || !rows.is_empty());
             reuses.then_some(Contraction { sum, depth, left, right, batch, rows, columns })

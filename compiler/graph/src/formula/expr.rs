@@ -6,11 +6,12 @@ use internment::ArcIntern;
 use itertools::Itertools;
 use kiln_tensor::{DType, Dim, Var};
 
+use super::interned::Interned;
 use super::{Array, MapOp, ReduceOp};
 
 /// The value of one element. Equal expressions are one shared object, so cloning and comparing cost nothing.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Expr(ArcIntern<(DType, Kind)>);
+pub struct Expr(pub(super) ArcIntern<Interned>);
 
 /// The forms of expression.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -107,17 +108,17 @@ macro_rules! methods {
 
 impl Expr {
     pub(super) fn intern(dtype: DType, kind: Kind) -> Expr {
-        Expr(ArcIntern::new((dtype, kind)))
+        Expr(ArcIntern::new(Interned::new(dtype, kind)))
     }
 
     /// The type of its value.
     pub fn dtype(&self) -> DType {
-        self.0.0
+        self.0.dtype
     }
 
     /// Its form.
     pub fn kind(&self) -> &Kind {
-        &self.0.1
+        &self.0.kind
     }
 
     /// A constant, converted to `dtype`. Narrow floats keep the precision of `float`.

@@ -8,12 +8,14 @@ mod check;
 mod contraction;
 mod display;
 mod expr;
+mod interned;
 mod scalar;
 mod traverse;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
 use kiln_tensor::{Atom, DType, Dim, Shape, Symbol, TensorType, Var};
+use rustc_hash::FxBuildHasher;
 
 pub use array::Array;
 pub use check::FormulaError;
@@ -36,6 +38,11 @@ impl Formula {
     pub fn new(shape: impl Into<Shape>, element: impl FnOnce(&[Dim]) -> Expr) -> Formula {
         let shape = shape.into();
         let body = element(&axes(&shape).iter().map(Var::index).collect_vec());
+        Formula::canonical(shape, &body)
+    }
+
+    /// The formula of a body over the axes of `shape`, with its bound variables renamed.
+    fn canonical(shape: Shape, body: &Expr) -> Formula {
         let renamed = body.bound_vars().into_iter().zip(shape.len() as u64..);
         let body = body.rebind(&[], renamed.map(|(var, id)| (var.clone(), Var { id, ..var })).collect());
         Formula { shape, body }
@@ -79,12 +86,16 @@ impl Formula {
 
     /// The same iteration space with the body changed by `change`.
     pub fn map_body(&self, change: impl FnOnce(&Expr) -> Expr) -> Formula {
-        Formula::new(&self.shape, |_| change(&self.body))
+        match change(&self.body) {
+            body if body == self.body => self.clone(),
+            body => Formula::canonical(self.shape.clone(), &body),
+        }
     }
 
     /// The distinct arrays it reads, in order of appearance.
     pub fn arrays(&self) -> Vec<Array> {
-        self.body.loads().into_iter().map(|(array, _)| array).unique().collect()
+        let arrays = self.body.borrowed_parts().into_iter().filter_map(|part| Some(part.as_load()?.0));
+        IndexSet::<_, FxBuildHasher>::from_iter(arrays).into_iter().cloned().collect()
     }
 
     /// The same formula over arrays with other ids.
@@ -96,8 +107,8 @@ impl Formula {
 
     /// The distinct symbols it mentions, in order of appearance.
     pub fn symbols(&self) -> Vec<Symbol> {
-        let mut symbols: IndexSet<Symbol> = self.shape.iter().flat_map(Dim::symbols).collect();
-        for dim in self.body.parts().iter().flat_map(Expr::own_dims) {
+        let mut symbols: IndexSet<Symbol, FxBuildHasher> = self.shape.iter().flat_map(Dim::symbols).collect();
+        for dim in self.body.borrowed_parts().into_iter().flat_map(Expr::own_dims) {
             symbols.extend(dim.symbols());
         }
         symbols.into_iter().collect()

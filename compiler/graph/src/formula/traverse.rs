@@ -1,80 +1,123 @@
 //! Walking and rewriting expressions. Each shared part is visited once.
 
-use indexmap::IndexSet;
+use std::ops::ControlFlow;
+
 use itertools::Itertools;
 use kiln_tensor::{Atom, Dim, Var};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 
 use super::{Array, Expr, Kind};
 
-impl Expr {
-    /// The expressions directly inside it.
-    pub fn children(&self) -> Vec<&Expr> {
-        match self.kind() {
-            Kind::Literal(_) | Kind::Index(_) | Kind::Load { .. } => Vec::new(),
+impl Kind {
+    pub(super) fn children(&self) -> SmallVec<[&Expr; 3]> {
+        match self {
+            Kind::Literal(_) | Kind::Index(_) | Kind::Load { .. } => smallvec![],
             Kind::Map { args, .. } => args.iter().collect(),
-            Kind::Guard { inside, outside, .. } => vec![inside, outside],
-            Kind::Reduce { body, .. } => vec![body],
-            Kind::Lookup { position, body, .. } => vec![position, body],
+            Kind::Guard { inside, outside, .. } => smallvec![inside, outside],
+            Kind::Reduce { body, .. } => smallvec![body],
+            Kind::Lookup { position, body, .. } => smallvec![position, body],
         }
     }
 
-    /// The variables that it binds itself.
-    pub fn own_vars(&self) -> &[Var] {
-        match self.kind() {
+    pub(super) fn own_vars(&self) -> &[Var] {
+        match self {
             Kind::Reduce { vars, .. } => vars,
             Kind::Lookup { var, .. } => std::slice::from_ref(var),
             _ => &[],
         }
     }
 
-    /// The dims that it holds itself: indices, bounds, shapes and extents.
-    pub fn own_dims(&self) -> Vec<&Dim> {
-        match self.kind() {
-            Kind::Index(dim) => vec![dim],
+    pub(super) fn own_dims(&self) -> SmallVec<[&Dim; 8]> {
+        match self {
+            Kind::Index(dim) => smallvec![dim],
             Kind::Load { array, index } => index.iter().chain(array.shape().iter()).collect(),
             Kind::Guard { bounds, .. } => bounds.iter().collect(),
             _ => self.own_vars().iter().map(|var| &var.extent).collect(),
         }
     }
+}
+
+impl Expr {
+    /// The expressions directly inside it.
+    pub fn children(&self) -> SmallVec<[&Expr; 3]> {
+        self.kind().children()
+    }
+
+    /// The variables that it binds itself.
+    pub fn own_vars(&self) -> &[Var] {
+        self.kind().own_vars()
+    }
+
+    /// The dims that it holds itself: indices, bounds, shapes and extents.
+    pub fn own_dims(&self) -> SmallVec<[&Dim; 8]> {
+        self.kind().own_dims()
+    }
 
     /// Its distinct parts, each after those inside it, ending with itself.
     pub fn parts(&self) -> Vec<Expr> {
-        fn visit(expr: &Expr, parts: &mut IndexSet<Expr, FxBuildHasher>) {
-            if !parts.contains(expr) {
-                expr.children().into_iter().for_each(|child| visit(child, parts));
-                parts.insert(expr.clone());
+        self.borrowed_parts().into_iter().cloned().collect()
+    }
+
+    /// The number of its distinct parts, or `limit` if that is less. It takes no longer than that many parts would.
+    pub fn count_parts(&self, limit: usize) -> usize {
+        let mut count = 0;
+        self.visit_parts(|_| {
+            count += 1;
+            if count < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        count.min(limit)
+    }
+
+    pub(super) fn borrowed_parts(&self) -> Vec<&Expr> {
+        let mut parts = Vec::new();
+        self.visit_parts(|part| {
+            parts.push(part);
+            ControlFlow::Continue(())
+        });
+        parts
+    }
+
+    fn visit_parts<'e>(&'e self, mut visit: impl FnMut(&'e Expr) -> ControlFlow<()>) {
+        /// Enough for most formulas, so that the set seldom grows.
+        const ROOM: usize = 112;
+        fn walk<'e>(
+            part: &'e Expr,
+            seen: &mut FxHashSet<&'e Expr>,
+            visit: &mut impl FnMut(&'e Expr) -> ControlFlow<()>,
+        ) -> ControlFlow<()> {
+            if seen.insert(part) {
+                part.children().into_iter().try_for_each(|child| walk(child, seen, visit))?;
+                visit(part)?;
             }
+            ControlFlow::Continue(())
         }
-        let mut parts = IndexSet::default();
-        visit(self, &mut parts);
-        parts.into_iter().collect()
+        let _ = walk(self, &mut FxHashSet::with_capacity_and_hasher(ROOM, FxBuildHasher), &mut visit);
     }
 
     /// Its distinct loads.
     pub fn loads(&self) -> Vec<(Array, Vec<Dim>)> {
-        self.parts().iter().filter_map(Expr::as_load).map(|(array, index)| (array.clone(), index.to_vec())).collect()
+        let loads = self.borrowed_parts().into_iter().filter_map(Expr::as_load);
+        loads.map(|(array, index)| (array.clone(), index.to_vec())).collect()
     }
 
     /// The distinct variables that its parts bind.
     pub fn bound_vars(&self) -> Vec<Var> {
-        self.parts().iter().flat_map(Expr::own_vars).unique().cloned().collect()
+        if !self.binds_vars() {
+            return Vec::new();
+        }
+        self.borrowed_parts().into_iter().flat_map(Expr::own_vars).unique().cloned().collect()
     }
 
     /// Whether it mentions `var`.
     pub fn depends_on(&self, var: &Var) -> bool {
-        self.parts().iter().flat_map(Expr::own_dims).any(|dim| dim.depends_on(var))
+        self.borrowed_parts().into_iter().flat_map(Expr::own_dims).any(|dim| dim.depends_on(var))
     }
 
     /// Whether it is a load whose address involves dividing an index.
     pub fn is_uneven_load(&self) -> bool {
         let divides = &mut |atom: &Atom| matches!(atom, Atom::Div(dividend, _) if dividend.has_vars());
         self.as_load().is_some_and(|(array, index)| array.shape().offset(index).any(divides))
-    }
-
-    /// Whether any part is a reduction.
-    pub fn reduces(&self) -> bool {
-        self.parts().iter().any(|part| matches!(part.kind(), Kind::Reduce { .. }))
     }
 
     /// The same form over other children.
@@ -126,12 +169,20 @@ impl Expr {
 
     /// Computes something for each part from the same for its children.
     pub fn fold<T: Clone>(&self, mut combine: impl FnMut(&Expr, Vec<T>) -> T) -> T {
-        let mut done: FxHashMap<Expr, T> = FxHashMap::default();
-        for part in self.parts() {
-            let result = combine(&part, part.children().into_iter().map(|child| done[child].clone()).collect());
-            done.insert(part, result);
+        fn walk<'e, T: Clone>(
+            part: &'e Expr,
+            done: &mut FxHashMap<&'e Expr, T>,
+            combine: &mut impl FnMut(&Expr, Vec<T>) -> T,
+        ) -> T {
+            if let Some(result) = done.get(part) {
+                return result.clone();
+            }
+            let children = part.children().into_iter().map(|child| walk(child, done, combine)).collect();
+            let result = combine(part, children);
+            done.insert(part, result.clone());
+            result
         }
-        done[self].clone()
+        walk(self, &mut FxHashMap::default(), &mut combine)
     }
 
     fn rebuild(

@@ -1,26 +1,40 @@
 //! Reading attributes into typed structs.
 
-use kiln_tensor::{DType, Tensor};
+use kiln_tensor::{DType, Tensor, repr};
 
 use crate::expand::{OpError, Result};
 use crate::{Attribute, Graph, OnnxOp, Type};
 
+/// How much of a list an error shows.
+const ITEMS_SHOWN: usize = 8;
+
 /// The attributes of a node, and which of them have been read.
-pub(crate) struct Attributes<'op> {
+pub struct Attributes<'op> {
     op: &'op OnnxOp,
     read: Vec<bool>,
 }
 
 impl<'op> Attributes<'op> {
     /// Reads a struct that must account for every attribute of the node.
-    pub(crate) fn parse<T: Field>(op: &'op OnnxOp) -> Result<T> {
+    pub fn parse<T: Field>(op: &'op OnnxOp) -> Result<T> {
+        Attributes::read_all(op, |attributes| attributes.required(""))
+    }
+
+    /// Calls `read`, which must ask for every attribute of the node.
+    pub(crate) fn read_all<T>(op: &'op OnnxOp, read: impl FnOnce(&mut Attributes) -> Result<T>) -> Result<T> {
         let mut attributes = Attributes { op, read: vec![false; op.attributes.len()] };
-        let parsed = attributes.required("")?;
+        let parsed = read(&mut attributes)?;
         let unread = op.attributes.keys().zip(attributes.read).find(|(_, read)| !read);
         unread.map_or(Ok(parsed), |(name, _)| Err(OpError::UnreadAttribute(name.clone())))
     }
 
-    pub(crate) fn required<T: Field>(&mut self, name: &'static str) -> Result<T> {
+    /// An attribute, unless the node leaves it out.
+    pub fn optional<T: Field>(&mut self, name: &'static str) -> Result<Option<T>> {
+        T::read(self, name)
+    }
+
+    /// An attribute that the node must have.
+    pub fn required<T: Field>(&mut self, name: &'static str) -> Result<T> {
         T::read(self, name)?.ok_or(OpError::MissingAttribute(name))
     }
 
@@ -36,12 +50,17 @@ impl<'op> Attributes<'op> {
         if let Attribute::Omitted(_) = attribute {
             return Err(OpError::OmittedAttribute(name));
         }
-        convert(attribute).map(Some).ok_or_else(|| OpError::BadAttribute { name, expected: expected.into() })
+        let found = || repr(attribute).abridged(ITEMS_SHOWN).to_string();
+        convert(attribute).map(Some).ok_or_else(|| OpError::BadAttribute {
+            name,
+            expected: expected.into(),
+            found: found(),
+        })
     }
 }
 
-/// The type of a field of an operator.
-pub(crate) trait Field: Sized {
+/// What an attribute can be read as.
+pub trait Field: Sized {
     /// Reads the field called `name`, unless it is absent.
     fn read(attributes: &mut Attributes, name: &'static str) -> Result<Option<Self>>;
 }

@@ -21,8 +21,9 @@ operators! {
     OneHot { axis: i64 = -1 }
 }
 
-impl Expand for Constant {
-    fn expand(&self, b: &mut Builder, _: &Call) -> Result<Results> {
+impl Constant {
+    /// Its value, if exactly one attribute gives it.
+    pub fn tensor(&self) -> Option<Tensor> {
         let given = [
             self.value.clone(),
             self.value_int.map(Tensor::scalar),
@@ -30,8 +31,13 @@ impl Expand for Constant {
             self.value_float.map(Tensor::scalar),
             self.value_floats.as_deref().map(Tensor::vector),
         ];
-        let tensor = given.into_iter().flatten().exactly_one().map_err(|_| invalid!("it needs exactly one value"))?;
-        Ok(b.constant(tensor).into())
+        given.into_iter().flatten().exactly_one().ok()
+    }
+}
+
+impl Expand for Constant {
+    fn expand(&self, b: &mut Builder, _: &Call) -> Result<Results> {
+        Ok(b.constant(self.tensor().ok_or_else(|| invalid!("it needs exactly one value"))?).into())
     }
 }
 

@@ -54,7 +54,8 @@ pub mod window;
 
 use crate::OnnxOp;
 use crate::expand::{Builder, Call, Expand, OpError, Result, Results};
-use attributes::{Attributes, onnx_name};
+use attributes::onnx_name;
+pub use attributes::{Attributes, Field};
 pub(crate) use registry::for_each_operator;
 
 macro_rules! operator_enum {
@@ -96,6 +97,6 @@ for_each_operator!(operator_enum);
 impl Operator {
     /// Whether kiln knows the operator with this domain and name.
     pub fn is_supported(domain: &str, op_type: &str) -> bool {
-        Operator::SUPPORTED.contains(&(domain, op_type))
+        Operator::family(domain, op_type).is_some()
     }
 }

@@ -175,6 +175,13 @@ impl Dim {
         });
     }
 
+    /// The number of atoms at every depth.
+    pub fn atom_count(&self) -> usize {
+        let mut atoms = 0;
+        self.for_each_atom(|_| atoms += 1);
+        atoms
+    }
+
     /// The symbols it mentions, with repeats.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols = Vec::new();

@@ -7,7 +7,6 @@ use clap::Args;
 use itertools::{Itertools, chain};
 use kiln::Signature;
 use kiln::graph::expand::{ExpandError, expand};
-use kiln::graph::formula::{Kind, MapOp, ReduceOp};
 use kiln::graph::{Attribute, Expr, Graph, Model, Node, Op, Type};
 use kiln::passes::{dce, varying};
 use kiln::runtime::{Descriptor, Library};
@@ -137,14 +136,7 @@ fn quantity(size: &Dim, unit: &str) -> String {
 
 /// A multiplication and an addition for each term of each sum of products, outside subgraphs.
 fn product_flops(graph: &Graph) -> Dim {
-    let terms = |part: &Expr| match part.kind() {
-        Kind::Reduce { op: ReduceOp::Sum, vars, body }
-            if body.as_map(MapOp::Mul).is_some_and(|args| args[0] != args[1]) =>
-        {
-            Var::count(vars)
-        }
-        _ => Dim::ZERO,
-    };
+    let terms = |part: &Expr| part.as_sum_of_products().map_or(Dim::ZERO, |(vars, _)| Var::count(vars));
     let formulas =
         graph.nodes().flat_map(|(_, node)| if let Op::Kernel(kernel) = &node.op { kernel.stages() } else { &[] });
     formulas.map(|formula| formula.body().parts().iter().map(terms).sum::<Dim>() * formula.shape().count() * 2).sum()
