@@ -3,6 +3,8 @@
 //!
 //! `INSTA_UPDATE=always` rewrites the snapshots, and `INSTA_GLOB_FILTER='**/fold/*'` picks cases.
 
+mod custom;
+mod patterns;
 mod properties;
 
 use std::fs;

@@ -2,7 +2,7 @@
 
 use kiln_graph::Model;
 use kiln_passes::{Pipeline, Progress};
-use kiln_tensor::Datum;
+use kiln_tensor::{Datum, repr};
 
 use crate::data::worst_distance;
 use crate::{Bindings, Options, Result, Signature, Values, compile, parse, print};
@@ -12,6 +12,9 @@ pub const TOLERANCE: f64 = 1e-4;
 
 /// The sizes that [`snapshot`] gives to named dims, one run each.
 const OPEN_SIZES: [usize; 3] = [1, 4, 7];
+
+/// How much of each output a failure shows.
+const ELEMENTS_SHOWN: usize = 8;
 
 /// Reads a text model in which every input whose name begins with `w` stands for seeded random weights.
 pub fn parse_with_weights(text: &str) -> Result<Model> {
@@ -42,7 +45,12 @@ pub fn error(model: &Model, options: &Options, shapes: &Bindings, threads: usize
 /// If the text is not a model, if a pass fails or leaves an invalid graph, or if the results on seeded inputs change.
 #[track_caller]
 pub fn snapshot(text: &str, passes: Pipeline) -> String {
-    let before = parse_with_weights(text).unwrap_or_else(|error| panic!("the text is not a model: {error}"));
+    snapshot_model(&parse_with_weights(text).unwrap_or_else(|error| panic!("the text is not a model: {error}")), passes)
+}
+
+/// Like [`snapshot`] for a model that is loaded already, such as one with [custom operators](Model::define).
+#[track_caller]
+pub fn snapshot_model(before: &Model, passes: Pipeline) -> String {
     let mut after = before.clone();
     let mut comments = String::new();
     let observe = |Progress { pass, remarks, .. }: Progress, _: &Model| -> Result<()> {
@@ -55,12 +63,16 @@ pub fn snapshot(text: &str, passes: Pipeline) -> String {
 
     let mut refusals = Vec::new();
     for size in OPEN_SIZES {
-        let inputs = Signature::from(&before).sample(&Bindings::default(), size, 0);
-        match inputs.and_then(|inputs| Ok((interpret(&before, &inputs)?, inputs))) {
+        let inputs = Signature::from(before).sample(&Bindings::default(), size, 0);
+        match inputs.and_then(|inputs| Ok((interpret(before, &inputs)?, inputs))) {
             Ok((expected, inputs)) => {
                 let found = interpret(&after, &inputs).unwrap_or_else(|error| panic!("{error}, in\n{printed}"));
                 let error = worst_distance(&found, &expected);
-                assert!(error <= TOLERANCE, "the results changed by {error:.1e} where dims are {size}, in\n{printed}");
+                let [expected, found] = [expected, found].map(|outputs| repr(outputs).abridged(ELEMENTS_SHOWN));
+                assert!(
+                    error <= TOLERANCE,
+                    "the results changed by {error:.1e}\nfrom {expected}\n  to {found}\nin\n{printed}"
+                );
             }
             Err(refusal) => refusals.push(refusal),
         }

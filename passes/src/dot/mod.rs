@@ -1,6 +1,7 @@
 //! Graphs as Graphviz's DOT.
 
 mod record;
+mod sketch;
 mod text;
 
 use std::collections::HashMap;

@@ -1,14 +1,18 @@
 //! What the picture says of each node.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use kiln_graph::formula::{Contraction, Kind};
 use kiln_graph::ops::{self, Operator};
-use kiln_graph::{
-    Attribute, Expr, Formula, Graph, Kernel, NodeId, OnnxOp, Op, Placeholder, Routine, Type, Value, Visitor,
-};
-use kiln_tensor::{Symbol, Tensor};
+use kiln_graph::{Attribute, Formula, Graph, Kernel, NodeId, OnnxOp, Op, Routine, Type, Value, Visitor};
+use kiln_tensor::{Symbol, Tensor, repr};
 
-use super::text::{abbreviated, escaped, list, wrapped};
+use super::sketch::sketch;
+use super::text::{abbreviated, escaped, wrapped};
+
+/// The most items of a list, and the most elements of a constant, that are shown.
+const MOST_ITEMS: usize = 8;
 
 /// Operators that share a colour.
 #[derive(Clone, Copy)]
@@ -107,26 +111,36 @@ struct Recorder<'d> {
 
 impl Recorder<'_> {
     /// Records a node with the attributes that it states, and with those of `implied` that it leaves out.
-    fn add(&mut self, graph: &Graph, id: NodeId, implied: &[(&str, String)]) {
+    fn add(&mut self, graph: &Graph, id: NodeId, implied: &[(&str, Attribute)]) {
         let node = &graph[id];
-        let mut title = node.op.name().to_owned();
-        let mut attributes: Vec<(&str, String)> = Vec::new();
-        if let Op::Onnx(op) = &node.op {
-            title = [&op.domain, &op.op_type].into_iter().filter(|part| !part.is_empty()).join(".");
-            attributes.extend(op.attributes.iter().filter_map(|(name, value)| Some((&**name, attribute(value)?))));
-        }
-        let attributes = attributes.iter().chain(implied).unique_by(|(name, _)| name).sorted();
+        let (title, mut attributes) = match &node.op {
+            Op::Onnx(op) => (op.full_name(), op.attributes.iter().map(|(name, value)| (&**name, value)).collect()),
+            core => (core.name().into(), BTreeMap::new()),
+        };
+        implied.iter().for_each(|(name, value)| _ = attributes.entry(name).or_insert(value));
+        let attributes = attributes.into_iter().filter_map(|(name, value)| Some((name, attribute(value)?)));
         let operands = node.operands.iter().enumerate().filter_map(|(slot, operand)| Some((slot, (*operand)?)));
         let results = graph.results(id).enumerate().filter(|&(slot, value)| slot == 0 || !graph[value].name.is_empty());
         self.records.push(Record {
             family: Family::of(&node.op),
             title,
-            name: name(graph, id),
+            name: graph.name_of(id).to_string(),
             inputs: operands.map(|(slot, value)| format!("in{slot}: {}", (self.describe)(value))).collect(),
             attributes: attributes.flat_map(|(name, value)| wrapped(&format!("{name}: {value}"))).collect(),
             outputs: results.map(|(slot, value)| abbreviated(&format!("out{slot}: {}", graph[value].ty))).collect(),
             reads: (0..node.operands.len()).collect(),
         });
+    }
+
+    /// Like [`Recorder::add`] for a sliding window, whose strides and padding are always shown.
+    fn add_window(&mut self, graph: &Graph, id: NodeId, implied: &[(&str, Attribute)]) {
+        let mut implied = implied.to_vec();
+        if let (Op::Onnx(op), Some(rank @ 2..)) = (&graph[id].op, data_rank(graph, id)) {
+            let chooses_padding = ["auto_pad", "output_shape"].iter().any(|name| op.attributes.contains_key(*name));
+            implied.push(("strides", Attribute::Ints(vec![1; rank - 2])));
+            implied.extend((!chooses_padding).then(|| ("pads", Attribute::Ints(vec![0; 2 * (rank - 2)]))));
+        }
+        self.add(graph, id, &implied);
     }
 }
 
@@ -138,19 +152,19 @@ impl Visitor for Recorder<'_> {
     fn visit_input(&mut self, graph: &Graph, node: NodeId, default: Option<&Tensor>) {
         let ty = graph.results(node).next().map_or(&Type::Unknown, |value| &graph[value].ty);
         let attributes = Vec::from_iter(default.map(|default| format!("default: {}", tensor(default))));
-        self.records.push(Record { attributes, ..Record::boundary("Input", &name(graph, node), ty) });
+        self.records.push(Record { attributes, ..Record::boundary("Input", graph.name_of(node), ty) });
     }
 
     fn visit_initializer(&mut self, graph: &Graph, node: NodeId, value: &Tensor) {
-        self.add(graph, node, &[("value", tensor(value))]);
+        self.add(graph, node, &[("value", Attribute::Tensor(value.clone()))]);
     }
 
     fn visit_routine(&mut self, graph: &Graph, node: NodeId, routine: &Routine) {
-        self.add(graph, node, &[("function", routine.function.name.to_string())]);
+        self.add(graph, node, &[("function", Attribute::String(routine.function.name.as_bytes().into()))]);
     }
 
     fn visit_size(&mut self, graph: &Graph, node: NodeId, symbol: &Symbol) {
-        self.add(graph, node, &[("binds", symbol.to_string())]);
+        self.add(graph, node, &[("binds", Attribute::String(symbol.name.as_bytes().into()))]);
     }
 
     fn visit_kernel(&mut self, graph: &Graph, node: NodeId, kernel: &Kernel) {
@@ -172,9 +186,9 @@ impl Visitor for Recorder<'_> {
             self.records.push(Record {
                 family,
                 title,
-                name: if is_last { name(graph, node) } else { String::new() },
+                name: if is_last { graph.name_of(node).to_string() } else { String::new() },
                 inputs: reads.iter().filter_map(input).collect(),
-                attributes: wrapped(&sketch(stage.body(), &slot_name)),
+                attributes: sketch(stage.body(), &slot_name).iter().flat_map(|statement| wrapped(statement)).collect(),
                 outputs: vec![abbreviated(&format!("{result}: {}", stage.ty()))],
                 reads,
             });
@@ -182,34 +196,54 @@ impl Visitor for Recorder<'_> {
     }
 
     fn visit_average_pool(&mut self, graph: &Graph, node: NodeId, op: &ops::AveragePool) {
-        self.add(graph, node, &[("count_include_pad", i64::from(op.count_include_pad).to_string())]);
+        self.add_window(graph, node, &[("count_include_pad", Attribute::Int(op.count_include_pad.into()))]);
+    }
+
+    fn visit_max_pool(&mut self, graph: &Graph, node: NodeId, _: &ops::MaxPool) {
+        self.add_window(graph, node, &[]);
     }
 
     fn visit_conv(&mut self, graph: &Graph, node: NodeId, op: &ops::Conv) {
-        self.add(graph, node, &[("group", op.group.to_string())]);
+        self.add_window(graph, node, &[("group", Attribute::Int(op.group))]);
+    }
+
+    fn visit_conv_transpose(&mut self, graph: &Graph, node: NodeId, op: &ops::ConvTranspose) {
+        self.add_window(graph, node, &[("group", Attribute::Int(op.group))]);
     }
 
     fn visit_elu(&mut self, graph: &Graph, node: NodeId, op: &ops::Elu) {
-        self.add(graph, node, &[("alpha", format!("{:?}", op.alpha))]);
+        self.add(graph, node, &[("alpha", Attribute::Float(op.alpha))]);
     }
 
     fn visit_leaky_relu(&mut self, graph: &Graph, node: NodeId, op: &ops::LeakyRelu) {
-        self.add(graph, node, &[("alpha", format!("{:?}", op.alpha))]);
+        self.add(graph, node, &[("alpha", Attribute::Float(op.alpha))]);
     }
 
     fn visit_gather(&mut self, graph: &Graph, node: NodeId, op: &ops::Gather) {
-        self.add(graph, node, &[("axis", op.axis.to_string())]);
+        self.add(graph, node, &[("axis", Attribute::Int(op.axis))]);
+    }
+
+    fn visit_pad(&mut self, graph: &Graph, node: NodeId, _: &ops::Pad) {
+        self.add(graph, node, &[("mode", Attribute::String("constant".into()))]);
     }
 
     fn visit_reduce_mean(&mut self, graph: &Graph, node: NodeId, op: &ops::ReduceMean) {
-        self.add(graph, node, &[("keepdims", i64::from(op.over.keepdims).to_string())]);
+        self.add(graph, node, &[("keepdims", Attribute::Int(op.over.keepdims.into()))]);
+    }
+
+    fn visit_resize(&mut self, graph: &Graph, node: NodeId, _: &ops::Resize) {
+        self.add(graph, node, &[("mode", Attribute::String("nearest".into()))]);
+    }
+
+    fn visit_transpose(&mut self, graph: &Graph, node: NodeId, _: &ops::Transpose) {
+        let reversed = data_rank(graph, node).map(|rank| ("perm", Attribute::Ints((0..rank as i64).rev().collect())));
+        self.add(graph, node, reversed.as_slice());
     }
 }
 
-fn name(graph: &Graph, id: NodeId) -> String {
-    let node = &graph[id];
-    let result = graph.results(id).next().filter(|_| node.name.is_empty());
-    result.map_or(&node.name, |value| &graph[value].name).to_string()
+/// The rank of a node's first operand, if that is known.
+fn data_rank(graph: &Graph, id: NodeId) -> Option<usize> {
+    Some(graph.array((*graph[id].operands.first()?)?)?.rank())
 }
 
 fn classify(formula: &Formula) -> (&'static str, Family) {
@@ -227,68 +261,27 @@ fn classify(formula: &Formula) -> (&'static str, Family) {
     }
 }
 
-/// An expression without its indices and guards, as in `max(sum[64](mul(in0, in1)), 0.0)`.
-fn sketch(body: &Expr, slot_name: &impl Fn(usize) -> String) -> String {
-    // Shared parts are spelled at each use, so the whole text could be exponentially long.
-    const MOST_CHARACTERS: usize = 300;
-    body.fold(|part, children: Vec<String>| {
-        let arguments = children.join(", ");
-        let text = match part.kind() {
-            Kind::Literal(_) | Kind::Index(_) => part.to_string(),
-            Kind::Load { array, .. } => slot_name(array.id()),
-            Kind::Map { op, .. } => format!("{}({arguments})", op.name()),
-            Kind::Guard { outside, .. } if matches!(outside.kind(), Kind::Literal(_)) => {
-                format!("pad({})", children[0])
-            }
-            Kind::Guard { .. } => format!("concat({arguments})"),
-            Kind::Reduce { op, vars, .. } => {
-                format!("{}{}({arguments})", op.name(), list(vars.iter().map(|var| var.extent.to_string())))
-            }
-            Kind::Lookup { .. } => format!("{}[{}]", children[1], children[0]),
-        };
-        text.chars().take(MOST_CHARACTERS).collect()
-    })
-}
-
 /// The text of a value that is a constant, of either level.
 pub(super) fn weight(graph: &Graph, value: Value) -> Option<String> {
     match &graph[graph.producer(value)].op {
         Op::Constant(constant) => Some(tensor(constant)),
-        Op::Onnx(op) if op.domain.is_empty() && op.op_type == "Constant" => attribute(op.attributes.first()?.1),
+        Op::Onnx(op) if op.is("Constant") => attribute(op.attributes.first()?.1),
         _ => None,
     }
     .map(|text| abbreviated(&text))
 }
 
 fn tensor(tensor: &Tensor) -> String {
-    const MOST_ELEMENTS: usize = 8;
-    let elements = (tensor.len() <= MOST_ELEMENTS).then(|| match tensor.to_i64s() {
-        Some(integers) => Some(list(integers.iter().map(i64::to_string))),
-        None => Some(list(tensor.to_f64s()?.iter().map(|&float| format!("{:?}", float as f32)))),
-    });
-    format!("{} = {}", tensor.ty(), elements.flatten().as_deref().unwrap_or("weight"))
+    if tensor.len() <= MOST_ITEMS { repr(tensor).to_string() } else { format!("{} = weight", tensor.ty()) }
 }
 
 /// The text of an attribute; graphs are drawn instead.
 fn attribute(value: &Attribute) -> Option<String> {
-    let float = |value: &f32| format!("{value:?}");
-    let string = |bytes: &Vec<u8>| format!("\"{}\"", String::from_utf8_lossy(bytes));
-    Some(match value {
-        Attribute::Int(value) => value.to_string(),
-        Attribute::Float(value) => float(value),
-        Attribute::String(bytes) => string(bytes),
-        Attribute::Tensor(value) => tensor(value),
-        Attribute::Type(ty) => ty.to_string(),
-        Attribute::Ints(values) => list(values.iter().map(i64::to_string)),
-        Attribute::Floats(values) => list(values.iter().map(float)),
-        Attribute::Strings(values) => list(values.iter().map(string)),
-        Attribute::Tensors(values) => list(values.iter().map(tensor)),
-        Attribute::Types(types) => list(types.iter().map(Type::to_string)),
-        Attribute::Reference { name, .. } => format!("@{name}"),
-        Attribute::Omitted(Placeholder::Tensor(ty)) => format!("{ty} = omitted"),
-        Attribute::Omitted(Placeholder::Other { count, .. }) => format!("{count} omitted"),
-        Attribute::Graph(_) | Attribute::Graphs(_) => return None,
-    })
+    match value {
+        Attribute::Graph(_) | Attribute::Graphs(_) => None,
+        Attribute::Tensor(value) => Some(tensor(value)),
+        _ => Some(repr(value).abridged(MOST_ITEMS).to_string()),
+    }
 }
 
 /// What each of [`Op::subgraphs`] is to its node.

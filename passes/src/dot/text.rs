@@ -44,10 +44,3 @@ pub(super) fn wrapped(text: &str) -> Vec<String> {
     }
     lines
 }
-
-/// `[a, b, c]`, with only the number of the items that do not fit.
-pub(super) fn list(items: impl ExactSizeIterator<Item = String>) -> String {
-    const SHOWN: usize = 8;
-    let rest = (items.len() > SHOWN).then(|| format!("… {} more", items.len() - SHOWN));
-    format!("[{}]", items.take(SHOWN).chain(rest).format(", "))
-}
