@@ -18,7 +18,7 @@ const MANY_CHANNELS: i64 = 8;
 
 /// Reorders the axes of every formula that gains by it.
 pub fn layout(graph: &Graph) -> Graph {
-    rewrite_formulas(graph, |rewriter, id, formula| {
+    rewrite_formulas(graph, is_in_order, |rewriter, id, formula| {
         let formula = with_channels_last(rewriter, id, &formula).unwrap_or(formula);
         let order = preferred_order(&rewriter.new, &formula).filter(|order| !order.is_sorted());
         let Some(order) = order else { return rewriter.compute(id, formula) };
@@ -31,6 +31,15 @@ pub fn layout(graph: &Graph) -> Graph {
         let restored = store_permuted(rewriter, id, &formula, &sources);
         rewriter.compute(id, restored)
     })
+}
+
+/// Whether a formula has no reduction or lookup, and reads each array along its own axes in their order.
+fn is_in_order(formula: &Formula) -> bool {
+    let follows = |index: &[Dim]| {
+        let axes = index.iter().filter(|at| at.has_vars()).map(|at| at.as_var().map(|axis| axis.id));
+        axes.clone().all(|axis| axis.is_some()) && axes.is_sorted_by(|a, b| a < b)
+    };
+    !formula.body().binds_vars() && formula.body().loads().iter().all(|(_, index)| follows(index))
 }
 
 /// Adds a formula with its axes in the order `sources`, and gives the view of that which has the original order.

@@ -43,11 +43,11 @@ impl Pass for Fuse {
 /// Fuses the formulas of a graph.
 pub fn fuse(graph: &Graph) -> Graph {
     let mut rewriter = Rewriter::new(graph);
-    for ((id, node), entry) in graph.nodes().zip(Fusion::of(graph).entries) {
+    for ((id, _), entry) in graph.nodes().zip(Fusion::of(graph).entries) {
         match entry.kernel {
             Some(kernel) => rewriter.replace(id, rewriter.translate(kernel)),
-            None if node.formula().is_none() => rewriter.keep(id),
-            None => {}
+            None if entry.is_absorbed => {}
+            None => rewriter.keep(id),
         }
     }
     rewriter.finish()
@@ -57,9 +57,12 @@ pub fn fuse(graph: &Graph) -> Graph {
 struct Entry {
     /// None once it has gone into another node, and for what is not a formula.
     formula: Option<Formula>,
+    /// What its formula reads, and perhaps what it no longer does.
+    operands: BTreeSet<Value>,
     origins: Vec<Origin>,
     users: BTreeSet<NodeId>,
     is_output: bool,
+    is_absorbed: bool,
     /// Why it has not gone into another node.
     refusal: Refusal,
     /// The kernel that ends in it, once that is complete.
@@ -75,9 +78,11 @@ impl<'g> Fusion<'g> {
     fn of(graph: &'g Graph) -> Fusion<'g> {
         let entry = |(id, node): (NodeId, &Node)| Entry {
             formula: node.formula(),
+            operands: node.inputs().collect(),
             origins: node.origins.clone(),
             users: graph.users(id).collect(),
             is_output: false,
+            is_absorbed: false,
             refusal: Refusal::default(),
             kernel: None,
         };
@@ -122,14 +127,18 @@ impl<'g> Fusion<'g> {
     fn absorb(&mut self, user: NodeId, value: Value) {
         let producer = self.graph.producer(value);
         let entry = &mut self.entries[producer.index()];
-        let (formula, mut origins) = (entry.formula.take(), mem::take(&mut entry.origins));
-        for array in formula.iter().flat_map(Formula::arrays) {
-            let users = &mut self.entries[self.graph.producer(array.value()).index()].users;
+        (entry.formula, entry.is_absorbed) = (None, true);
+        let (operands, mut origins) = (mem::take(&mut entry.operands), mem::take(&mut entry.origins));
+        for &operand in &operands {
+            let users = &mut self.entries[self.graph.producer(operand).index()].users;
             users.remove(&producer);
             users.insert(user);
         }
-        origins.append(&mut self.entries[user.index()].origins);
-        self.entries[user.index()].origins = origins;
+        let entry = &mut self.entries[user.index()];
+        entry.operands.remove(&value);
+        entry.operands.extend(operands);
+        origins.append(&mut entry.origins);
+        entry.origins = origins;
     }
 
     fn inline_producers(&mut self, user: NodeId) {
@@ -148,7 +157,7 @@ impl<'g> Fusion<'g> {
     fn next_merge(&mut self, user: NodeId) -> Option<(Value, Formula)> {
         let consumer = self.entries[user.index()].formula.clone()?;
         // The latest first: of two products that are added, the earlier is then finished before the later begins.
-        let candidates: BTreeSet<Value> = consumer.arrays().iter().map(|array| array.value()).collect();
+        let candidates = self.entries[user.index()].operands.clone();
         candidates.into_iter().rev().find_map(|value| {
             let merged = self.attempt(value, user, |producer| inline::merge(&consumer, value, producer))?;
             Some((value, merged.inspect_err(|&obstacle| self.refusal(value).inlining = Some(obstacle)).ok()?))

@@ -13,20 +13,16 @@ pub fn simplify(graph: &Graph) -> Graph {
     let is_copy = |formula: &Formula| formula.as_reshape().is_some_and(|source| source.shape() == formula.shape());
     let simpler = |formula: &Formula| formula.map_body(|body| body.rewrite(algebra::simplify));
     let is_simple = |formula: &Formula| !is_copy(formula) && simpler(formula) == *formula;
-    rewrite_formulas_unless(graph, is_simple, |rewriter, id, formula| match simpler(&formula) {
+    rewrite_formulas(graph, is_simple, |rewriter, id, formula| match simpler(&formula) {
         formula if is_copy(&formula) => formula.arrays()[0].value(),
         formula => rewriter.compute(id, formula),
     })
 }
 
 /// Replaces each formula by the value that `replace` makes of it, given over the new graph with its views read through.
-pub(crate) fn rewrite_formulas(graph: &Graph, replace: impl FnMut(&mut Rewriter, NodeId, Formula) -> Value) -> Graph {
-    rewrite_formulas_unless(graph, |_| false, replace)
-}
-
-/// Like [`rewrite_formulas`], but keeps a formula that reads no view if it `is_settled`. That is asked over its kernel's
-/// slots, which saves translating it twice.
-fn rewrite_formulas_unless(
+///
+/// One that reads no view stays if it `is_settled`. That is asked over its kernel's slots, which saves translating it.
+pub(crate) fn rewrite_formulas(
     graph: &Graph,
     is_settled: impl Fn(&Formula) -> bool,
     mut replace: impl FnMut(&mut Rewriter, NodeId, Formula) -> Value,

@@ -20,11 +20,10 @@ pub(super) struct Interned {
 
 impl Interned {
     pub fn new(dtype: DType, kind: Kind) -> Interned {
-        let children = kind.children();
-        let reduces = matches!(kind, Kind::Reduce { .. }) || children.iter().any(|child| child.reduces());
-        let binds_vars = !kind.own_vars().is_empty() || children.iter().any(|child| child.binds_vars());
+        let reduces = matches!(kind, Kind::Reduce { .. }) || kind.children().any(Expr::reduces);
+        let binds_vars = !kind.own_vars().is_empty() || kind.children().any(Expr::binds_vars);
         let own_indices = kind.own_dims().into_iter().filter(|dim| dim.has_vars()).map(Dim::atom_count).sum();
-        let largest_index = children.into_iter().map(Expr::largest_index).fold(own_indices, usize::max);
+        let largest_index = kind.children().map(Expr::largest_index).fold(own_indices, usize::max);
         Interned { hash: FxBuildHasher.hash_one((dtype, &kind)), dtype, kind, reduces, binds_vars, largest_index }
     }
 }

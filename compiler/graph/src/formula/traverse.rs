@@ -1,6 +1,7 @@
 //! Walking and rewriting expressions. Each shared part is visited once.
 
 use std::ops::ControlFlow;
+use std::slice;
 
 use itertools::Itertools;
 use kiln_tensor::{Atom, Dim, Var};
@@ -10,20 +11,21 @@ use smallvec::{SmallVec, smallvec};
 use super::{Array, Expr, Kind};
 
 impl Kind {
-    pub(super) fn children(&self) -> SmallVec<[&Expr; 3]> {
-        match self {
-            Kind::Literal(_) | Kind::Index(_) | Kind::Load { .. } => smallvec![],
-            Kind::Map { args, .. } => args.iter().collect(),
-            Kind::Guard { inside, outside, .. } => smallvec![inside, outside],
-            Kind::Reduce { body, .. } => smallvec![body],
-            Kind::Lookup { position, body, .. } => smallvec![position, body],
-        }
+    pub(super) fn children(&self) -> impl Iterator<Item = &Expr> {
+        let (first, last): (&[Expr], _) = match self {
+            Kind::Literal(_) | Kind::Index(_) | Kind::Load { .. } => (&[], None),
+            Kind::Map { args, .. } => (args, None),
+            Kind::Guard { inside, outside, .. } => (slice::from_ref(inside), Some(outside)),
+            Kind::Reduce { body, .. } => (slice::from_ref(body), None),
+            Kind::Lookup { position, body, .. } => (slice::from_ref(position), Some(body)),
+        };
+        first.iter().chain(last)
     }
 
     pub(super) fn own_vars(&self) -> &[Var] {
         match self {
             Kind::Reduce { vars, .. } => vars,
-            Kind::Lookup { var, .. } => std::slice::from_ref(var),
+            Kind::Lookup { var, .. } => slice::from_ref(var),
             _ => &[],
         }
     }
@@ -41,7 +43,7 @@ impl Kind {
 impl Expr {
     /// The expressions directly inside it.
     pub fn children(&self) -> SmallVec<[&Expr; 3]> {
-        self.kind().children()
+        self.kind().children().collect()
     }
 
     /// The variables that it binds itself.
@@ -87,7 +89,7 @@ impl Expr {
             visit: &mut impl FnMut(&'e Expr) -> ControlFlow<()>,
         ) -> ControlFlow<()> {
             if seen.insert(part) {
-                part.children().into_iter().try_for_each(|child| walk(child, seen, visit))?;
+                part.kind().children().try_for_each(|child| walk(child, seen, visit))?;
                 visit(part)?;
             }
             ControlFlow::Continue(())
@@ -122,7 +124,7 @@ impl Expr {
 
     /// The same form over other children.
     pub fn with_children(&self, children: Vec<Expr>) -> Expr {
-        if self.children().into_iter().eq(&children) {
+        if self.kind().children().eq(&children) {
             return self.clone();
         }
         self.rebuild(children, &mut Dim::clone, &mut Var::clone)
@@ -158,7 +160,12 @@ impl Expr {
     pub(super) fn rebind(&self, free: &[(Var, Dim)], mut bound: Vec<(Var, Var)>) -> Expr {
         bound.retain(|(old, new)| old != new);
         let renamed = bound.iter().map(|(old, new)| (old.clone(), new.index()));
-        let pairs = free.iter().filter(|(var, dim)| var.index() != *dim).cloned().chain(renamed).collect_vec();
+        let pairs = free
+            .iter()
+            .filter(|(var, dim)| dim.as_var() != Some(var) && var.index() != *dim)
+            .cloned()
+            .chain(renamed)
+            .collect_vec();
         if pairs.is_empty() {
             return self.clone();
         }
@@ -177,7 +184,7 @@ impl Expr {
             if let Some(result) = done.get(part) {
                 return result.clone();
             }
-            let children = part.children().into_iter().map(|child| walk(child, done, combine)).collect();
+            let children = part.kind().children().map(|child| walk(child, done, combine)).collect();
             let result = combine(part, children);
             done.insert(part, result.clone());
             result

@@ -20,11 +20,11 @@ fn error<const N: usize>(op_type: &str, shapes: &[&str], attributes: [(&str, Att
 #[test]
 fn attributes_are_checked() {
     assert_eq!(error("Relu", &["2"], [("alpha", Attribute::Float(1.0))]), "the attribute \"alpha\" is not supported");
-    assert_eq!(error("Elu", &["2"], [("alpha", Attribute::Int(1))]), "the attribute \"alpha\" must be a float");
+    assert_eq!(error("Elu", &["2"], [("alpha", Attribute::Int(1))]), "the attribute \"alpha\" must be a float, not 1");
     assert_eq!(error("Concat", &["2"], []), "the attribute \"axis\" is missing");
     assert_eq!(
         error("Gelu", &["2"], [("approximate", Attribute::String("fast".into()))]),
-        "the attribute \"approximate\" must be one of \"none\" \"tanh\""
+        "the attribute \"approximate\" must be one of \"none\" \"tanh\", not \"fast\""
     );
 }
 

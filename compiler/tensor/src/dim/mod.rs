@@ -272,7 +272,7 @@ impl Dim {
 
 impl From<Atom> for Dim {
     fn from(atom: Atom) -> Dim {
-        Term { factors: smallvec![atom], coefficient: 1 }.into()
+        Dim { terms: Some(Arc::new([Term { factors: smallvec![atom], coefficient: 1 }])), constant: 0 }
     }
 }
 

@@ -23,6 +23,10 @@ use clap::Parser;
 
 use failure::{Failure, INTERNAL_FAULT, PLEA};
 
+/// Passes allocate and free millions of small objects, which takes the C library's allocator a third of their time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// An ahead-of-time compiler for ONNX models
 #[derive(Parser)]
 #[command(
