@@ -43,44 +43,64 @@ pub struct KernelProfile {
 }
 
 macro_rules! entries {
-    ($($(#[$doc:meta])* $variant:ident $suffix:literal,)*) => {
-        /// A function that every library exports.
+    (
+        all { $($(#[$doc:meta])* $variant:ident $suffix:literal,)* }
+        some { $($(#[$other_doc:meta])* $other:ident $other_suffix:literal,)* }
+    ) => {
+        /// A function that a library exports.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Entry {
             $($(#[$doc])* $variant,)*
+            $($(#[$other_doc])* $other,)*
         }
 
         impl Entry {
-            /// Every entry point, in order of declaration.
+            /// Those that every shared library has, in order of declaration.
             pub const ALL: &[Entry] = &[$(Entry::$variant),*];
+            /// Those that only some kinds of library have.
+            pub const OPTIONAL: &[Entry] = &[$(Entry::$other),*];
 
             /// Its symbol in a library with this prefix.
             pub fn symbol(self, prefix: &str) -> String {
-                format!("{prefix}_{}", match self { $(Entry::$variant => $suffix,)* })
+                let suffix = match self {
+                    $(Entry::$variant => $suffix,)*
+                    $(Entry::$other => $other_suffix,)*
+                };
+                format!("{prefix}_{suffix}")
             }
         }
     };
 }
 
 entries! {
-    /// `(context **, threads) -> status`
-    Create "create",
-    /// `(context **, threads, parallel_for, user) -> status`
-    CreateWith "create_with",
-    /// `(context)`
-    Destroy "destroy",
-    /// `(context, inputs, outputs) -> status`
-    Run "run_tensors",
-    /// `(context, inputs, outputs) -> status`
-    OutputShapes "output_shapes",
-    /// `(context, inputs) -> status`
-    Reserve "reserve",
-    /// `(context) -> text`
-    Error "error",
-    /// `(context, profiles)`
-    Profile "profile",
-    /// `() -> text`
-    Descriptor "kiln_descriptor",
+    all {
+        /// `(context **, threads) -> status`
+        Create "create",
+        /// `(context **, threads, parallel_for, user) -> status`
+        CreateWith "create_with",
+        /// `(context)`
+        Destroy "destroy",
+        /// `(context, inputs, outputs) -> status`
+        Run "run_tensors",
+        /// `(context, inputs, outputs) -> status`
+        OutputShapes "output_shapes",
+        /// `(context, inputs) -> status`
+        Reserve "reserve",
+        /// `(context) -> text`
+        Error "error",
+        /// `(context, profiles)`
+        Profile "profile",
+        /// `() -> text`
+        Descriptor "kiln_descriptor",
+    }
+    some {
+        /// `(context **, threads, parallel_for, user, path) -> status`, where the weights are in a file.
+        CreateFrom "create_from",
+        /// `(context **, arena, bytes) -> status`, without an operating system.
+        CreateIn "create_in",
+        /// `(context) -> bytes`, without an operating system.
+        ArenaUsed "arena_used",
+    }
 }
 
 macro_rules! statuses {
@@ -119,6 +139,8 @@ statuses! {
     Memory = 7, "KILN_ERROR_MEMORY", "memory could not be allocated";
     Cpu = 8, "KILN_ERROR_CPU", "this CPU lacks instructions that the library was compiled to use";
     Device = 9, "KILN_ERROR_DEVICE", "the OpenCL device is missing or has failed";
+    WeightsMissing = 10, "KILN_ERROR_WEIGHTS_MISSING", "the library's .weights file cannot be opened";
+    WeightsMismatch = 11, "KILN_ERROR_WEIGHTS_MISMATCH", "the .weights file is cut short, or belongs to another library";
 }
 
 impl Status {

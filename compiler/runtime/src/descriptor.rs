@@ -26,6 +26,9 @@ pub struct Descriptor {
     pub outputs: Vec<Port>,
     /// The size of its weights, as packed.
     pub weight_bytes: u64,
+    /// The name of the file beside it that holds them, unless it does so itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights_file: Option<String>,
     /// The memory of a context for intermediate values, at [`Dim::estimate`].
     pub arena_bytes: u64,
     /// Its launches, in program order.

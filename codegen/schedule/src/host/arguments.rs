@@ -125,7 +125,7 @@ impl<'b> Spans<'b> {
 
     /// Whether an input overlaps the `bytes` at the address that is stored at `pointer`.
     fn overlap(self, pointer: Val<'b>, bytes: Val<'b>) -> Val<'b> {
-        let (b, start) = (pointer.builder(), pointer.load(Scalar::I64));
+        let (b, start) = (pointer.builder(), pointer.load(Scalar::Ptr).cast(Scalar::I64));
         b.fold(0, 2 * self.count, 2, &[b.int(Scalar::Bool, 0)], |at, found| {
             let [first, end] = [at, at + 1].map(|at| self.array.element(Scalar::I64, at).load(Scalar::I64));
             vec![found[0] | (first.lt(start + bytes) & start.lt(end))]
@@ -145,7 +145,7 @@ impl<'b> Emitter<'_, 'b> {
             let bytes = self.limit_size(&subject, &input.tensor.ty);
             let has_data = data.ne(0) | bytes.eq(0) | !needs_data;
             self.require(has_data, Status::Argument, &format!("the data of {subject} is null"), &[]);
-            spans.set(position, argument.data().load(Scalar::I64), bytes);
+            spans.set(position, argument.data().load(Scalar::Ptr).cast(Scalar::I64), bytes);
             self.pointers.insert(input.tensor.buffer, data);
         }
         spans
@@ -157,7 +157,8 @@ impl<'b> Emitter<'_, 'b> {
         let given = || [vec![data], self.check_type(subject, ty, argument)].concat();
         let values = match &input.default {
             Some((name, shape)) if shape.len() == ty.shape.len() => {
-                let default = || [b.address(name)].into_iter().chain(shape.iter().map(|&size| b.index(size))).collect();
+                let sizes = shape.iter().map(|&size| b.index(size));
+                let default = || [self.table.addresses.of(self.context, name)].into_iter().chain(sizes).collect();
                 b.branch(data.ne(0), given, default)
             }
             _ => given(),

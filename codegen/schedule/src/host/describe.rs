@@ -5,26 +5,28 @@ use std::sync::Arc;
 use kiln_graph::Graph;
 use kiln_loops::Module;
 use kiln_runtime::abi::FORMAT;
-use kiln_runtime::{Descriptor, Entry, Extent, KernelInfo, Port};
+use kiln_runtime::{Descriptor, Extent, KernelInfo, Port};
 use kiln_tensor::TensorType;
 
+use super::entry::Interface;
 use super::plan::{KernelLaunch, Plan};
 use crate::Target;
 
 /// Describes a program whose kernels and weights are `kernels`.
-pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target, prefix: String) -> Descriptor {
+pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target, interface: &Interface) -> Descriptor {
     let inputs = plan.inputs.iter().map(|input| (&input.name, &input.tensor.ty, input.default.is_some()));
     let outputs = plan.outputs.iter().map(|output| (&output.name, &output.tensor.ty, false));
     let slots = plan.segments.iter().flat_map(|segment| &segment.slots);
     Descriptor {
         format: FORMAT,
         target: format!("{} {}", target.triple, target.cpu),
-        entry_points: Entry::ALL.iter().map(|entry| entry.symbol(&prefix)).collect(),
+        entry_points: interface.entries().iter().map(|entry| entry.symbol(&interface.prefix)).collect(),
         device: None,
-        name: prefix,
+        name: interface.prefix.clone(),
         inputs: ports(graph, inputs),
         outputs: ports(graph, outputs),
         weight_bytes: kernels.data.iter().map(|data| data.size as u64).sum(),
+        weights_file: interface.file.as_ref().map(|file| file.name.clone()),
         arena_bytes: slots.map(|slot| slot.estimate).fold(0, u64::saturating_add),
         kernels: plan.launches.iter().map(kernel_info).collect(),
     }

@@ -2,25 +2,53 @@
 
 use std::sync::Arc;
 
-use kiln_loops::{Builder, Function, Linkage, Op, Scalar, Val};
+use kiln_loops::{Builder, Function, Linkage, Op, Scalar, System, Val};
 use kiln_runtime::abi::MAX_THREADS;
 use kiln_runtime::{Entry, Status};
 
 use super::arguments::{Mode, call_main};
 use super::failure::{propagate, status};
-use super::layout::{CELL_SIZE, LINE, MESSAGE, PARALLEL_FOR, PARALLEL_USER, PROFILE, SCRATCH, THREADS, capacity};
+use super::layout::{
+    CELL_SIZE, LINE, MESSAGE, PARALLEL_FOR, PARALLEL_USER, PROFILE, REGION_USED, SCRATCH, THREADS, VARIANT, capacity,
+};
 use super::offload::Offload;
 use super::plan::Cell;
-use super::{memory, pool};
+use super::weights::WeightsFile;
+use super::{mapping, memory, pool, region, system};
 
 /// The name of the data that holds the descriptor.
 pub const DESCRIPTOR: &str = "host.descriptor";
 /// The name of the data that holds what `error` says of a null context.
 pub const NO_CONTEXT: &str = "host.no_context";
 
+/// What decides how a library looks from outside, whatever CPU it runs on.
+pub struct Interface {
+    pub prefix: String,
+    pub system: System,
+    pub file: Option<WeightsFile>,
+}
+
+impl Interface {
+    /// The functions that the library exports.
+    pub fn entries(&self) -> Vec<Entry> {
+        let is_freestanding = self.system == System::Freestanding;
+        let exists = |entry: &Entry| match entry {
+            Entry::Create => !is_freestanding,
+            Entry::CreateWith => self.system.has_threads(),
+            Entry::CreateFrom => self.file.is_some(),
+            Entry::CreateIn | Entry::ArenaUsed => is_freestanding,
+            _ => true,
+        };
+        Entry::ALL.iter().chain(Entry::OPTIONAL).copied().filter(exists).collect()
+    }
+}
+
 /// What the entry points need to know of the rest of the program.
 pub struct Entries<'a> {
-    pub prefix: &'a str,
+    pub interface: &'a Interface,
+    /// The position of their CPU among the library's.
+    pub variant: usize,
+    /// A multiple of [`LINE`].
     pub context_size: usize,
     pub cells: usize,
     /// The functions that finish setting up a new context.
@@ -30,14 +58,19 @@ pub struct Entries<'a> {
 
 impl Entries<'_> {
     pub fn function(&self, entry: Entry) -> Function {
-        Builder::function(&entry.symbol(self.prefix), Linkage::Exported, |b| {
+        Builder::function(&entry.symbol(&self.interface.prefix), Linkage::Exported, |b| {
             let (pointer, null) = (|| b.param(Scalar::Ptr), b.int(Scalar::Ptr, 0));
             match entry {
-                Entry::Create => {
-                    let args = [pointer(), b.param(Scalar::I32), null, null];
-                    Some(b.call(&Entry::CreateWith.symbol(self.prefix), &args, Scalar::I32))
+                Entry::Create => Some(self.create(pointer(), b.param(Scalar::I32), [null; 3])),
+                Entry::CreateWith => Some(self.create(pointer(), b.param(Scalar::I32), [pointer(), pointer(), null])),
+                Entry::CreateFrom => {
+                    Some(self.create(pointer(), b.param(Scalar::I32), [pointer(), pointer(), pointer()]))
                 }
-                Entry::CreateWith => Some(self.create(pointer(), b.param(Scalar::I32), pointer(), pointer())),
+                Entry::CreateIn => Some(self.create_in(pointer(), pointer(), b.param(Scalar::I64))),
+                Entry::ArenaUsed => {
+                    let context = pointer();
+                    Some(b.branch(context.eq(0), || vec![b.index(0)], || vec![REGION_USED.get(context)])[0])
+                }
                 Entry::Destroy => unless_null(pointer(), |context| self.destroy(context)),
                 Entry::Run => Some(self.main(pointer(), pointer(), pointer(), Mode::Run)),
                 Entry::OutputShapes => Some(call_main(pointer(), pointer(), pointer(), Mode::OutputShapes)),
@@ -64,35 +97,74 @@ impl Entries<'_> {
         self.offload.map_or(status, |offload| offload.settle(context, status))
     }
 
-    fn create<'b>(&self, result: Val<'b>, threads: Val<'b>, parallel_for: Val<'b>, user: Val<'b>) -> Val<'b> {
+    /// Makes a context on the heap, with the weights at `path` if they are in a file.
+    fn create<'b>(&self, result: Val<'b>, threads: Val<'b>, [parallel_for, user, path]: [Val<'b>; 3]) -> Val<'b> {
+        let b = result.builder();
+        let context = self
+            .new_context(result, threads.lt(0), |size| b.call("aligned_alloc", &[b.index(LINE), size], Scalar::Ptr));
+        if self.interface.file.is_some() {
+            let outcome = mapping::map(context, path);
+            b.when(outcome.ne(Status::Ok as i32), || {
+                b.call_void("free", &[context]);
+                b.ret(Some(outcome));
+            });
+        }
+        if self.interface.system.has_threads() {
+            let threads = b.branch(threads.eq(0), || vec![system::cores(b)], || vec![threads.cast(Scalar::I64)])[0];
+            let threads = threads.min(MAX_THREADS);
+            THREADS.set(context, threads);
+            PARALLEL_FOR.set(context, parallel_for);
+            PARALLEL_USER.set(context, user);
+            b.when(parallel_for.eq(0) & threads.gt(1), || pool::start(context, threads));
+        }
+        self.hand_over(context, result)
+    }
+
+    fn create_in<'b>(&self, result: Val<'b>, arena: Val<'b>, bytes: Val<'b>) -> Val<'b> {
+        let context = self.new_context(result, arena.eq(0), |size| region::place_context(arena, bytes, size));
+        region::open(context, arena, bytes, bytes.like(self.context_size));
+        self.hand_over(context, result)
+    }
+
+    /// A context for one thread, in the memory that `allocate` gives. Returns from the function if there can be none.
+    fn new_context<'b>(
+        &self,
+        result: Val<'b>,
+        is_misused: Val<'b>,
+        allocate: impl FnOnce(Val<'b>) -> Val<'b>,
+    ) -> Val<'b> {
         let b = result.builder();
         let refuse = |condition, code| b.when(condition, || b.ret(Some(status(b, code))));
         refuse(result.eq(0), Status::Argument);
         result.store(b.int(Scalar::Ptr, 0));
-        refuse(threads.lt(0), Status::Argument);
+        refuse(is_misused, Status::Argument);
         refuse(!b.pure(Op::CpuSupported, &[], Scalar::Bool.into()), Status::Cpu);
 
-        let size = b.index(self.context_size.next_multiple_of(LINE));
-        let context = b.call("aligned_alloc", &[b.index(LINE), size], Scalar::Ptr);
+        let size = b.index(self.context_size);
+        let context = allocate(size);
         refuse(context.eq(0), Status::Memory);
         memory::clear(context, size);
+        THREADS.set(context, b.index(1));
+        VARIANT.set(context, b.index(self.variant));
+        context
+    }
+
+    fn hand_over<'b>(&self, context: Val<'b>, result: Val<'b>) -> Val<'b> {
+        let b = context.builder();
         for initialiser in self.initialisers {
             b.call_void(initialiser, &[context]);
         }
-        let threads = b.branch(threads.eq(0), || vec![pool::cores(b)], || vec![threads.cast(Scalar::I64)])[0];
-        let threads = threads.min(MAX_THREADS);
-        THREADS.set(context, threads);
-        PARALLEL_FOR.set(context, parallel_for);
-        PARALLEL_USER.set(context, user);
-        b.when(parallel_for.eq(0) & threads.gt(1), || pool::start(context, threads));
         result.store(context);
         status(b, Status::Ok)
     }
 
     fn destroy(&self, context: Val) {
         let b = context.builder();
-        pool::stop(context);
+        if self.interface.system.has_threads() {
+            pool::stop(context);
+        }
         self.offload.inspect(|offload| offload.close(context));
+        self.interface.file.iter().for_each(|file| mapping::unmap(context, file));
         self.for_each_cell(context, |memory, _| b.call_void("free", &[memory]));
         b.call_void("free", &[context]);
     }

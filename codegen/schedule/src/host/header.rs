@@ -5,7 +5,7 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kiln_runtime::abi::{FORMAT, MAX_RANK};
-use kiln_runtime::{Descriptor, Port, Status};
+use kiln_runtime::{Descriptor, Entry, Port, Status};
 use kiln_tensor::{DType, Dim, Symbol};
 use rustc_hash::FxHashMap;
 
@@ -19,8 +19,8 @@ pub fn prefix(name: &str) -> String {
     if is_safe { words } else { self::words(&format!("model_{words}")) }
 }
 
-/// The header of the library that runs `plan`.
-pub fn header(plan: &Plan, descriptor: &Descriptor) -> String {
+/// The header of the library that runs `plan`, which states `arena_bytes` if there are any.
+pub fn header(plan: &Plan, descriptor: &Descriptor, arena_bytes: Option<usize>) -> String {
     let statuses = Status::ALL.iter();
     let dtypes = DType::ALL.iter().filter(|dtype| dtype.is_computable());
     let meaning = |status: &Status| format!("    case {}: return \"{}\";", status.c_name(), status.meaning());
@@ -37,10 +37,17 @@ pub fn header(plan: &Plan, descriptor: &Descriptor) -> String {
         ("@INPUTS@", plan.inputs.len().to_string()),
         ("@OUTPUTS@", plan.outputs.len().to_string()),
         ("@KERNELS@", descriptor.kernels.len().to_string()),
+        ("@ARENA_BYTES@", arena_bytes.unwrap_or(0).to_string()),
         ("@NAME@", descriptor.name.clone()),
         ("@TYPED_RUN@", class_tables(descriptor) + &TypedRun::new(plan).render(&descriptor.name)),
     ];
-    replacements.iter().fold(include_str!("header.h.in").into(), |text: String, (key, value)| text.replace(key, value))
+    let entries = Entry::ALL.iter().chain(Entry::OPTIONAL);
+    let lacking = entries.filter(|entry| !descriptor.entry_points.contains(&entry.symbol(&descriptor.name)));
+    let mut unwanted = lacking.map(|entry| entry.symbol("@NAME@") + "(").collect_vec();
+    unwanted.extend(arena_bytes.is_none().then(|| "@ARENA_BYTES@".into()));
+    let paragraphs = include_str!("header.h.in").split_inclusive("\n\n");
+    let template = paragraphs.filter(|paragraph| !unwanted.iter().any(|text| paragraph.contains(text))).join("");
+    replacements.iter().fold(template, |text, (key, value)| text.replace(key, value))
 }
 
 /// A function that gives the label of a class, for each output that has a table of them.
@@ -150,7 +157,7 @@ fn words(name: &str) -> String {
 }
 
 /// Text that stays on its line and inside its comment.
-fn comment(text: &str) -> String {
+pub fn comment(text: &str) -> String {
     let escape =
         |c: char| if c == ' ' || c.is_ascii_graphic() { c.to_string() } else { c.escape_unicode().to_string() };
     text.chars().map(escape).join("").replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")

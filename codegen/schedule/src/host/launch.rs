@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use kiln_loops::{Builder, Callee, Data, Function, Linkage, Module, Op, Scalar, Val};
+use kiln_loops::{Builder, Callee, Data, Function, Linkage, Module, Op, Scalar, System, Val};
 use kiln_runtime::{KernelProfile, Status};
 
 use super::failure::{fail, propagate, status};
 use super::layout::{PROFILE, SCRATCH, SCRATCH_STRIDE, THREADS};
-use super::pool;
+use super::weights::Addresses;
+use super::{pool, system};
 
 const RECORDS: &str = "host.launches";
 const EXECUTE: &str = "host.execute";
@@ -82,6 +83,7 @@ pub struct Record {
 
 /// The launches of a program.
 pub struct Table {
+    pub addresses: Addresses,
     words: Vec<u32>,
     /// The number of words that [`Table::flush`] has dealt with.
     flushed: usize,
@@ -93,9 +95,9 @@ pub struct Table {
 
 impl Table {
     /// A table whose registers start at this offset of the context.
-    pub fn new(first_register: usize) -> Table {
+    pub fn new(first_register: usize, addresses: Addresses) -> Table {
         let (constants, kernels) = Default::default();
-        Table { words: Vec::new(), flushed: 0, constants, kernels, context_size: first_register }
+        Table { addresses, words: Vec::new(), flushed: 0, constants, kernels, context_size: first_register }
     }
 
     /// The offset after the last register.
@@ -154,12 +156,14 @@ impl Table {
     }
 
     /// Adds the table and its functions. Gives the names of those that set the constant registers of a context.
-    pub fn add_to(self, module: &mut Module) -> Vec<Arc<str>> {
+    pub fn add_to(self, module: &mut Module, system: System) -> Vec<Arc<str>> {
         module.data.push(Data::new(RECORDS, self.words.iter().flat_map(|word| word.to_le_bytes()).collect_vec()));
-        module.functions.push(execute());
+        module.functions.push(execute(system));
         module.functions.extend(self.kernels.iter().map(|(kernel, arguments)| thunk(kernel, arguments)));
         let constants = self.constants.into_iter().collect_vec();
-        let setters = constants.chunks(REGISTERS_PER_FUNCTION).enumerate().map(set_registers).collect_vec();
+        let setters = constants.chunks(REGISTERS_PER_FUNCTION).enumerate();
+        let setters =
+            setters.map(|(number, constants)| set_registers(number, constants, &self.addresses)).collect_vec();
         let names = setters.iter().map(|setter| setter.name.clone()).collect();
         module.functions.extend(setters);
         names
@@ -188,13 +192,13 @@ fn thunk(kernel: &str, arguments: &[Scalar]) -> Function {
 }
 
 /// `(context)`
-fn set_registers((number, constants): (usize, &[(Constant, Register)])) -> Function {
+fn set_registers(number: usize, constants: &[(Constant, Register)], addresses: &Addresses) -> Function {
     Builder::function(&format!("host.set_registers{number}"), Linkage::Internal, |b| {
         let context = b.param(Scalar::Ptr);
         for (constant, register) in constants {
             context.offset(*register as usize).store(match constant {
                 Constant::Integer(value) => b.index(*value),
-                Constant::Address(name) => b.address(name),
+                Constant::Address(name) => addresses.of(context, name),
             });
         }
         None
@@ -202,17 +206,18 @@ fn set_registers((number, constants): (usize, &[(Constant, Register)])) -> Funct
 }
 
 /// `(context, first record, end) -> status`, for at least one record.
-fn execute() -> Function {
+fn execute(system: System) -> Function {
     Builder::function(EXECUTE, Linkage::Internal, |b| {
         let [context, first, end] = [Scalar::Ptr; 3].map(|ty| b.param(ty));
         let (threads, profile) = (THREADS.get(context), PROFILE.get(context));
         for_each_record(first, end, |record| {
-            let start = b.branch(profile.ne(0), || vec![pool::now(b)], || vec![b.index(0)])[0];
+            let start = b.branch(profile.ne(0), || vec![system::now(b)], || vec![b.index(0)])[0];
             let parts = Word::MaxParts.register(context, record, Scalar::I64).min(threads);
             let alone = || vec![call_kernel(context, record, b.index(0), b.index(1))];
-            let failed = b.branch(parts.le(1), alone, || vec![pool::dispatch(context, record, parts)])[0];
+            let is_alone = if system.has_threads() { parts.le(1) } else { b.int(Scalar::Bool, 1) };
+            let failed = b.branch(is_alone, alone, || vec![pool::dispatch(context, record, parts)])[0];
             b.when(profile.ne(0), || {
-                let elapsed = pool::now(b) - start;
+                let elapsed = system::now(b) - start;
                 add(account(context, record, profile), elapsed);
             });
             b.when(failed, || fail(context, Status::Index, Word::Message.read(record), &[]));

@@ -38,6 +38,16 @@ pub const WORKER_COUNT: Field = integer(0, 5);
 pub const SCRATCH_STRIDE: Field = integer(0, 6);
 /// The cell of scratch memory.
 pub const SCRATCH: Field = pointer(0, 7);
+/// Which of the library's CPUs the context runs the code of.
+pub const VARIANT: Field = integer(0, 9);
+/// The mapped file of weights.
+pub const WEIGHTS: Field = pointer(0, 10);
+/// The caller's arena, in a freestanding program.
+pub const REGION: Field = pointer(0, 11);
+/// Its length.
+pub const REGION_SIZE: Field = integer(0, 12);
+/// How much of it has been handed out.
+pub const REGION_USED: Field = integer(0, 13);
 
 /// How many parts of the current launch no thread has taken; it may fall below zero.
 pub const UNCLAIMED: Field = integer(1, 0);

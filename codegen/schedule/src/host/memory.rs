@@ -1,12 +1,13 @@
 //! Sizes that cannot wrap, and the cells that hold a context's memory.
 
 use kiln_graph::lower::Indices;
-use kiln_loops::{Builder, Function, Linkage, Scalar, Val};
+use kiln_loops::{Builder, Function, Linkage, Scalar, System, Val};
 use kiln_runtime::Status;
 use kiln_tensor::{Atom, Dim};
 
 use super::failure::{Messages, NUMBER, propagate, status};
 use super::layout::{SCRATCH, SCRATCH_STRIDE, THREADS, capacity};
+use super::region;
 
 /// What every size is a multiple of and every allocation is aligned to.
 pub const ALIGNMENT: i64 = 64;
@@ -80,7 +81,7 @@ pub fn clear<'b>(memory: Val<'b>, bytes: Val<'b>) {
 }
 
 /// `(context, cell, bytes, kept) -> status`. A cell that cannot grow stays as it was.
-pub fn grow_function(messages: &Messages) -> Function {
+pub fn grow_function(messages: &Messages, system: System) -> Function {
     Builder::function(GROW, Linkage::Internal, |b| {
         let [context, cell, bytes, kept] = [Scalar::Ptr, Scalar::Ptr, Scalar::I64, Scalar::I64].map(|ty| b.param(ty));
         let too_large = "these shapes need 2^47 bytes of memory or more";
@@ -88,10 +89,13 @@ pub fn grow_function(messages: &Messages) -> Function {
 
         // Growing by half keeps the cost linear when sizes creep up.
         let wanted = bytes.max(capacity(cell).load(Scalar::I64) * 3 / 2);
-        let is_huge = wanted.ge(HUGE_PAGE);
+        let is_huge = if system == System::Linux { wanted.ge(HUGE_PAGE) } else { b.int(Scalar::Bool, 0) };
         let alignment = is_huge.select(b.index(HUGE_PAGE), ALIGNMENT);
         let size = round_up(wanted, alignment);
-        let memory = b.call("aligned_alloc", &[alignment, size], Scalar::Ptr);
+        let memory = match system {
+            System::Freestanding => region::allocate(context, size),
+            _ => b.call("aligned_alloc", &[alignment, size], Scalar::Ptr),
+        };
         messages.require(context, memory.ne(0), Status::Memory, &format!("cannot allocate {NUMBER} bytes"), &[size]);
         b.when(is_huge, || _ = b.call("madvise", &[memory, size, b.int(Scalar::I32, MADV_HUGEPAGE)], Scalar::I32));
 

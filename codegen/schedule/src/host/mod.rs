@@ -13,27 +13,38 @@ mod header;
 mod interpret;
 mod launch;
 mod layout;
+mod loader;
+mod mapping;
 mod memory;
 mod offload;
 mod plan;
 mod planner;
 mod pool;
+mod region;
 mod steps;
+mod system;
+mod variants;
+mod weights;
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kiln_graph::{Graph, Type};
-use kiln_loops::{Data, Module};
+use kiln_loops::{Data, Module, System};
+use kiln_runtime::Descriptor;
 use kiln_runtime::abi::MAX_RANK;
-use kiln_runtime::{Descriptor, Entry};
 use kiln_tensor::{Dim, Symbol, TensorType};
 
-use self::entry::{DESCRIPTOR, Entries, NO_CONTEXT};
+use self::entry::{DESCRIPTOR, Entries, Interface, NO_CONTEXT};
 use self::failure::Messages;
 use self::launch::Table;
+use self::layout::LINE;
+pub use self::loader::Loader;
 use self::offload::Offload;
 use self::plan::{Cell, Plan};
-use crate::device::{Device, DeviceCode, DeviceKernels, DeviceKind};
+use self::weights::Weights;
+pub use self::weights::{Storage, WeightsFile};
+use crate::device::{Device, DeviceCode, DeviceKernels};
 use crate::kernels::Kernels;
 use crate::{Precision, Target};
 
@@ -57,6 +68,8 @@ pub enum ScheduleError {
     Undefined(Arc<str>),
     #[error("a {0} node has too few operands or outputs")]
     Arity(&'static str),
+    #[error("only a library for Linux can keep its weights in a file")]
+    WeightsFile,
 }
 
 /// A whole library, ready for a back end.
@@ -68,16 +81,35 @@ pub struct Program {
     pub descriptor: Descriptor,
     /// Its declarations in C.
     pub header: String,
+    /// Its weights, if they are not in the module.
+    pub weights_file: Option<WeightsFile>,
+    /// What loads it in JavaScript, if it is for WebAssembly.
+    pub loader: Option<Loader>,
 }
 
 /// The program that runs a graph of core operators. Its exported names begin with `name`, made into an identifier.
 pub fn program(graph: &Graph, target: &Target, name: &str, precision: Precision) -> Result<Program, ScheduleError> {
-    let mut kernels = Kernels::new(target, precision);
-    let plan = planner::plan(graph, &mut kernels, None)?;
-    let mut module = kernels.finish();
-    let descriptor = describe::descriptor(graph, &plan, &module, target, header::prefix(name));
-    add_host_code(&mut module, &plan, &descriptor, None);
-    Ok(Program { module, header: header::header(&plan, &descriptor), descriptor })
+    library(graph, std::slice::from_ref(target), name, precision, Storage::Embedded)
+}
+
+/// As [`program`], with code for each of some CPUs of one platform. It runs that of the last which it can, and each
+/// function names its own by [`Function::cpu`](kiln_loops::Function::cpu).
+///
+/// # Panics
+/// If there is no target.
+pub fn library(
+    graph: &Graph,
+    targets: &[Target],
+    name: &str,
+    precision: Precision,
+    storage: Storage,
+) -> Result<Program, ScheduleError> {
+    let variant = |target| {
+        let mut kernels = Kernels::new(target, precision);
+        let plan = planner::plan(graph, &mut kernels, None)?;
+        Ok(Variant { target, plan, module: kernels.finish(), device: None })
+    };
+    assemble(graph, targets.iter().map(variant).collect::<Result<_, _>>()?, name, storage)
 }
 
 /// As [`program`], with its tensors and most of its kernels on a device. The program lacks the functions of
@@ -93,26 +125,69 @@ pub fn offloaded_program(
     let plan = planner::plan(graph, &mut kernels, Some(&mut offloaded))?;
     let (mut module, (code, weights)) = (kernels.finish(), offloaded.finish());
     module.data.extend(weights);
-    let descriptor = describe::descriptor(graph, &plan, &module, target, header::prefix(name));
-    let descriptor = Descriptor { device: Some(device.name.clone()), ..descriptor };
-    add_host_code(&mut module, &plan, &descriptor, Some((&code, device.kind)));
-    Ok((Program { module, header: header::header(&plan, &descriptor), descriptor }, code))
+    let variant = Variant { target, plan, module, device: Some((device, &code)) };
+    Ok((assemble(graph, vec![variant], name, Storage::Embedded)?, code))
 }
 
-fn add_host_code(module: &mut Module, plan: &Plan, descriptor: &Descriptor, device: Option<(&DeviceCode, DeviceKind)>) {
-    let messages = Messages::default();
-    let mut table = Table::new(Cell(plan.cells).offset());
-    let offload = device.map(|(code, kind)| Offload::new(plan, module, code, kind, &mut table));
-    let offload = offload.as_ref().inspect(|offload| offload.add_to(module, &mut table));
-    module.functions.push(arguments::main_function(plan, offload, &messages, &mut table));
-    module.functions.push(memory::grow_function(&messages));
-    module.functions.extend(pool::functions());
-    messages.add_to(module);
+/// A model as scheduled for one CPU.
+struct Variant<'a> {
+    target: &'a Target,
+    plan: Plan,
+    /// Its kernels and weights.
+    module: Module,
+    device: Option<(&'a Device, &'a DeviceCode)>,
+}
 
-    let context_size = table.context_size();
-    let initialisers = &table.add_to(module);
-    let entries = Entries { prefix: &descriptor.name, context_size, cells: plan.cells, initialisers, offload };
-    module.functions.extend(Entry::ALL.iter().map(|&entry| entries.function(entry)));
-    module.data.push(Data::new(DESCRIPTOR, descriptor.to_json() + "\0"));
-    module.data.push(Data::new(NO_CONTEXT, "there is no context\0"));
+/// The descriptor and the header are those of the last variant. The others' differ only in how kernels are scheduled.
+fn assemble(graph: &Graph, variants: Vec<Variant>, name: &str, storage: Storage) -> Result<Program, ScheduleError> {
+    let (prefix, system) = (header::prefix(name), variants[0].target.system());
+    let data = variants.iter().map(|variant| &variant.module.data[..]).collect_vec();
+    let weights = Weights::new(&data, storage, system, &prefix)?;
+    let interface = Interface { prefix, system, file: weights.file.clone() };
+
+    let complete = |(number, variant): (usize, Variant)| variant.complete(graph, &interface, number, &weights);
+    let mut programs = variants.into_iter().enumerate().map(complete).collect_vec();
+    let mut program = programs.pop().expect("there is a variant");
+    if !programs.is_empty() {
+        let modules = programs.into_iter().map(|program| program.module).chain([program.module]).collect();
+        program.module = variants::join(modules, &interface);
+    }
+    program.module.data.extend_from_slice(weights.embedded());
+    interface.file.iter().for_each(|file| mapping::add_to(&mut program.module, file));
+    Ok(program)
+}
+
+impl Variant<'_> {
+    /// Adds the host code, and takes out the weights.
+    fn complete(self, graph: &Graph, interface: &Interface, number: usize, weights: &Weights) -> Program {
+        let Variant { target, plan, mut module, device } = self;
+        let descriptor = describe::descriptor(graph, &plan, &module, target, interface);
+        let descriptor = Descriptor { device: device.map(|(device, _)| device.name.clone()), ..descriptor };
+
+        let (messages, system) = (Messages::default(), interface.system);
+        let mut table = Table::new(Cell(plan.cells).offset(), weights.addresses(number));
+        let offload = device.map(|(device, code)| Offload::new(&plan, &module, code, device.kind, &mut table));
+        module.data.clear();
+        let offload = offload.as_ref().inspect(|offload| offload.add_to(&mut module, &mut table));
+        module.functions.push(arguments::main_function(&plan, offload, &messages, &mut table));
+        module.functions.push(memory::grow_function(&messages, system));
+        module.functions.extend(pool::functions(system).into_iter().chain(system::functions(system)));
+        messages.add_to(&mut module);
+
+        let context_size = table.context_size().next_multiple_of(LINE);
+        let initialisers = &table.add_to(&mut module, system);
+        let entries = Entries { interface, variant: number, context_size, cells: plan.cells, initialisers, offload };
+        module.functions.extend(interface.entries().into_iter().map(|entry| entries.function(entry)));
+        module.data.push(Data::new(DESCRIPTOR, descriptor.to_json() + "\0"));
+        module.data.push(Data::new(NO_CONTEXT, "there is no context\0"));
+
+        let arena_bytes = region::bound(&plan, context_size).filter(|_| system == System::Freestanding);
+        Program {
+            module,
+            header: header::header(&plan, &descriptor, arena_bytes),
+            descriptor,
+            weights_file: interface.file.clone(),
+            loader: (system == System::Web).then(|| Loader::new(&plan, &interface.prefix)),
+        }
+    }
 }

@@ -4,13 +4,15 @@
 //! launch ends even if no worker ever wakes. A thread reads the launch only after claiming a part of it, and the
 //! launch cannot end before that part has.
 
-use kiln_loops::{Builder, Function, Linkage, Op, Scalar, Val};
+use kiln_loops::{Builder, Function, Linkage, Op, Scalar, System, Val};
 
 use super::launch;
 use super::layout::{
     FAILED, LAUNCH, MUTEX, PARALLEL_FOR, PARALLEL_USER, PARTS, SLEEPING, STOPPING, THREADS, UNCLAIMED, UNFINISHED,
     WAKE, WORKER_COUNT, WORKERS,
 };
+use super::memory::{ALIGNMENT, round_up};
+use super::system::now;
 
 const DISPATCH: &str = "host.dispatch";
 const RUN_PART: &str = "host.run_part";
@@ -24,8 +26,8 @@ const YIELD_AFTER: i64 = 50_000;
 const SLEEP_AFTER: i64 = 1_000_000;
 
 /// The pool's functions.
-pub fn functions() -> [Function; 3] {
-    [dispatch_function(), run_part(), work()]
+pub fn functions(system: System) -> Vec<Function> {
+    if system.has_threads() { vec![dispatch_function(), run_part(), work()] } else { Vec::new() }
 }
 
 /// Runs all parts of a launch, and gives whether an index was out of range.
@@ -39,7 +41,8 @@ pub fn start<'b>(context: Val<'b>, threads: Val<'b>) {
     let null = b.int(Scalar::Ptr, 0);
     libc(b, "pthread_mutex_init", &[MUTEX.of(context), null]);
     libc(b, "pthread_cond_init", &[WAKE.of(context), null]);
-    let workers = b.call("calloc", &[threads, b.index(Scalar::Ptr.size())], Scalar::Ptr);
+    let workers =
+        b.call("aligned_alloc", &[b.index(ALIGNMENT), round_up(threads * Scalar::Ptr.size(), ALIGNMENT)], Scalar::Ptr);
     WORKERS.set(context, workers);
     let started = b.fold(1, workers.ne(0).select(threads, 1), 1, &[b.index(0)], |_, started| {
         let worker = workers.element(Scalar::Ptr, started[0]);
@@ -64,25 +67,6 @@ pub fn stop(context: Val) {
         libc(b, "pthread_mutex_destroy", &[MUTEX.of(context)]);
         b.call_void("free", &[workers]);
     });
-}
-
-/// The number of cores that this thread may run on.
-pub fn cores(b: &Builder) -> Val<'_> {
-    const MASK_BYTES: usize = 1024;
-    let mask = b.alloca(MASK_BYTES);
-    let error = libc(b, "sched_getaffinity", &[b.int(Scalar::I32, 0), b.index(MASK_BYTES), mask]);
-    let count = b.fold(0, error.eq(0).select(b.index(8 * MASK_BYTES), 0), 1, &[b.index(0)], |core, count| {
-        vec![count[0] + ((mask.offset(core / 8).load(Scalar::U8).cast(Scalar::I64) >> (core % 8)) & 1)]
-    });
-    count[0].max(1)
-}
-
-/// The monotonic clock, in nanoseconds.
-pub fn now(b: &Builder) -> Val<'_> {
-    const CLOCK_MONOTONIC: i64 = 1;
-    let time = b.alloca(16);
-    libc(b, "clock_gettime", &[b.int(Scalar::I32, CLOCK_MONOTONIC), time]);
-    time.load(Scalar::I64) * 1_000_000_000 + time.offset(8).load(Scalar::I64)
 }
 
 /// `(context, record, parts) -> whether an index was out of range`

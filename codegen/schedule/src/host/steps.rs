@@ -177,7 +177,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             Home::Data(name) if let Some(offload) = self.offload => {
                 self.context.offset(offload.constant(name) as usize).load(Scalar::Ptr)
             }
-            Home::Data(name) => self.b.address(name),
+            Home::Data(name) => self.table.addresses.of(self.context, name),
             Home::Arena { segment, slot } => self.slots[segment][*slot],
             Home::Given | Home::Destination(_) => self.pointers[&buffer],
         }
