@@ -36,6 +36,9 @@ pub enum Error {
     #[error("{artifact} cannot be made for {platform}: {}", Artifact::advice(*platform))]
     #[allow(missing_docs)]
     UnsupportedArtifact { artifact: Artifact, platform: Platform },
+    /// Code could not reach all of the data.
+    #[error("the weights take {0} bytes, and a library holds at most 2 GB; one for Linux can keep them in a file")]
+    TooMuchData(usize),
     /// An exported or external function has a name that C could not spell.
     #[error("{0:?} is not a C identifier")]
     BadSymbol(String),

@@ -45,7 +45,7 @@ pub enum Error {
     NoLlvm,
     #[error("the `interp` back end makes no native code")]
     NotNative,
-    #[error("{} must end in .so, .a or .o", .0.display())]
+    #[error("{} must end in .so, .a, .o, .lib, .obj or .wasm", .0.display())]
     Artifact(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },

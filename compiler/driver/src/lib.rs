@@ -15,6 +15,7 @@
 
 mod bindings;
 mod data;
+mod drafts;
 mod error;
 mod load;
 #[cfg_attr(not(feature = "llvm"), path = "no_native.rs")]
@@ -32,7 +33,7 @@ pub use bindings::{Bindings, inputs_of, specialise};
 pub use data::{Values, distance, numbers, random_tensor};
 pub use error::{Error, InputError, Result};
 pub use kiln_grammar::print;
-pub use kiln_schedule::Precision;
+pub use kiln_schedule::{Precision, Storage};
 pub use load::{load, parse, save};
 pub use observer::{Observer, Step};
 pub use options::{Backend, Options};

@@ -8,21 +8,21 @@ use kiln_schedule::Target;
 
 use crate::{Error, Result};
 
-/// A code generator for one processor.
-pub struct Native(Cpu);
+/// A code generator for some processors of one platform.
+pub struct Native(Vec<Cpu>);
 
 impl Native {
-    pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Native> {
-        Ok(Native(match (triple, cpu) {
-            (None, None) => Cpu::host(),
-            (None, Some(cpu)) => Cpu::named(&Cpu::host().triple, cpu)?,
-            (Some(triple), None) => Cpu::baseline(triple)?,
-            (Some(triple), Some(cpu)) => Cpu::named(triple, cpu)?,
+    /// `cpus` has commas between its names.
+    pub fn new(triple: Option<&str>, cpus: Option<&str>) -> Result<Native> {
+        Ok(Native(match (triple, cpus) {
+            (None, None) => vec![Cpu::host()],
+            (Some(triple), None) => vec![Cpu::baseline(triple)?],
+            (_, Some(cpus)) => Cpu::choices(triple.unwrap_or(&Cpu::host().triple), cpus.split(',').map(str::trim))?,
         }))
     }
 
-    pub fn target(&self) -> Target {
-        Target::describe(&self.0.triple, &self.0.name, &self.0.features)
+    pub fn targets(&self) -> Vec<Target> {
+        self.0.iter().map(|cpu| Target::describe(&cpu.triple, &cpu.name, &cpu.features)).collect()
     }
 
     pub fn llvm_ir(&self, module: &Module) -> Result<String> {
@@ -37,8 +37,9 @@ impl Native {
     pub fn link(&self, module: &Module, output: &Path, draft: &Path) -> Result<()> {
         let artifact = match output.extension().and_then(|extension| extension.to_str()) {
             Some("so") => Artifact::Shared,
-            Some("a") => Artifact::Static,
-            Some("o") => Artifact::Object,
+            Some("a" | "lib") => Artifact::Static,
+            Some("o" | "obj") => Artifact::Object,
+            Some("wasm") => Artifact::Wasm,
             _ => return Err(Error::Artifact(output.into())),
         };
         Ok(kiln_llvm::link(module, &self.0, artifact, draft)?)

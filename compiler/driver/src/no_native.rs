@@ -11,11 +11,11 @@ use crate::{Error, Result};
 pub enum Native {}
 
 impl Native {
-    pub fn new(_triple: Option<&str>, _cpu: Option<&str>) -> Result<Native> {
+    pub fn new(_triple: Option<&str>, _cpus: Option<&str>) -> Result<Native> {
         Err(Error::NoLlvm)
     }
 
-    pub fn target(&self) -> Target {
+    pub fn targets(&self) -> Vec<Target> {
         match *self {}
     }
 

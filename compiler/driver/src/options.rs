@@ -1,7 +1,7 @@
 //! How to compile.
 
 use kiln_passes::Pipeline;
-use kiln_schedule::Precision;
+use kiln_schedule::{Precision, Storage};
 
 use crate::Observer;
 
@@ -31,11 +31,14 @@ pub struct Options {
     pub backend: Backend,
     /// A target triple such as `aarch64-unknown-linux-gnu`, if not this machine's.
     pub triple: Option<String>,
-    /// A CPU such as `x86-64-v3`. Without one, native code is for this machine or else the oldest CPU of
-    /// [`triple`](Options::triple), and the interpreter runs unscheduled loops.
+    /// A CPU such as `x86-64-v3`, or several between commas for a library that chooses among them. Without one, native
+    /// code is for this machine or else the oldest CPU of [`triple`](Options::triple), and the interpreter runs
+    /// unscheduled loops.
     pub cpu: Option<String>,
     /// Which arithmetic may stand in for the model's.
     pub precision: Precision,
+    /// Where a native library keeps its weights.
+    pub weights: Storage,
     /// What follows the progress of compiling.
     pub observer: Observer,
 }
@@ -49,6 +52,7 @@ impl Default for Options {
             triple: None,
             cpu: None,
             precision: Precision::F32,
+            weights: Storage::Auto,
             observer: Observer::default(),
         }
     }

@@ -1,14 +1,15 @@
 //! From a model to a program, and from a program to files or a session.
 
+use std::env;
+use std::io::BufWriter;
 use std::path::Path;
-use std::{env, fs};
 
-use kiln_formats::folder_of;
 use kiln_graph::Model;
 use kiln_loops::Module;
 use kiln_runtime::Descriptor;
-use kiln_schedule::Target;
+use kiln_schedule::{Storage, Target};
 
+use crate::drafts::Drafts;
 use crate::native::Native;
 use crate::{Backend, Error, Observer, Options, Result, Session, Step};
 
@@ -20,14 +21,17 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
     }
     let (triple, cpu) = (options.triple.as_deref(), options.cpu.as_deref());
     let native = (options.backend == Backend::Llvm).then(|| Native::new(triple, cpu)).transpose()?;
-    let target = match (&native, cpu) {
-        (Some(native), _) => native.target(),
-        (None, Some(cpu)) => Target::named(triple.unwrap_or(&format!("{}-unknown-linux-gnu", env::consts::ARCH)), cpu)?,
-        (None, None) => Target::reference(),
+    let (targets, weights) = match (&native, cpu) {
+        (Some(native), _) => (native.targets(), options.weights),
+        (None, Some(cpu)) => {
+            let linux = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+            (vec![Target::named(triple.unwrap_or(&linux), cpu)?], Storage::Embedded)
+        }
+        (None, None) => (vec![Target::reference()], Storage::Embedded),
     };
     let observer = options.observer.clone();
     observer.run_passes(&options.pipeline, &mut model)?;
-    let schedule = || kiln_schedule::program(&model.graph, &target, &options.name, options.precision);
+    let schedule = || kiln_schedule::library(&model.graph, &targets, &options.name, options.precision, weights);
     Ok(Program { scheduled: observer.during(Step::Schedule, schedule)?, native, observer })
 }
 
@@ -70,18 +74,28 @@ impl Program {
         self.generate(|native| native.assembly(self.module()))
     }
 
-    /// Writes `libNAME.so`, `libNAME.a` or `NAME.o`, and `NAME.h` beside it.
+    /// Writes `libNAME.so`, `libNAME.a`, `NAME.o`, `NAME.lib` or `NAME.obj` with `NAME.h` beside it, or `NAME.wasm` with
+    /// `NAME.mjs` and `NAME.d.mts`. The [file of weights](Descriptor::weights_file), if any, goes there too.
     ///
-    /// Files that exist are replaced only once both new ones are whole.
+    /// Files that exist are replaced only once all the new ones are whole.
     pub fn write(&self, library: impl AsRef<Path>) -> Result<()> {
         let library = library.as_ref();
-        let header = library.with_file_name(format!("{}.h", library_name(library)));
-        let drafts = tempfile::tempdir_in(folder_of(library)).map_err(Error::writing(library))?;
-        let (library_draft, header_draft) = (drafts.path().join("library"), drafts.path().join("header"));
-        self.generate(|native| native.link(self.module(), library, &library_draft))?;
-        fs::write(&header_draft, self.header()).map_err(Error::writing(&header))?;
-        fs::rename(header_draft, &header).map_err(Error::writing(&header))?;
-        fs::rename(library_draft, library).map_err(Error::writing(library))
+        let mut drafts = Drafts::beside(library)?;
+        self.generate(|native| {
+            if let Some(weights) = &self.scheduled.weights_file {
+                drafts.stream(&library.with_file_name(&weights.name), |file| weights.write(BufWriter::new(file)))?;
+            }
+            native.link(self.module(), library, &drafts.add(library))
+        })?;
+        match &self.scheduled.loader {
+            Some(loader) => {
+                let module_file = library.file_name().unwrap_or_default().as_encoded_bytes();
+                drafts.text(&library.with_extension("mjs"), &loader.script(module_file))?;
+                drafts.text(&library.with_extension("d.mts"), &loader.types)?;
+            }
+            None => drafts.text(&library.with_file_name(format!("{}.h", library_name(library))), self.header())?,
+        }
+        drafts.publish()
     }
 
     /// Readies it to run in this process. 0 threads means one for each core; the interpreter uses one.

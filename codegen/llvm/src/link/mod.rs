@@ -10,13 +10,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, fs, io};
 
-use kiln_loops::{Module, Platform, System};
+use kiln_loops::{Data, Module, Platform, System};
 
 use crate::compile::Compilation;
 use crate::{Cpu, Error, Result};
 
 /// Debian's name for the linker, then everyone else's.
 pub const LINKERS: [&str; 2] = [if cfg!(feature = "llvm19") { "ld.lld-19" } else { "ld.lld-22" }, "ld.lld"];
+
+/// Addresses are 32-bit distances, which have to span the code too.
+const MOST_DATA: usize = (1 << 31) - (64 << 20);
 
 /// A kind of output file. In each, only exported functions have global names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +59,10 @@ impl fmt::Display for Artifact {
 
 /// Compiles a module and writes it to `path`. Each function is compiled for the one of `cpus` that it names.
 pub fn link(module: &Module, cpus: &impl AsRef<[Cpu]>, artifact: Artifact, path: impl AsRef<Path>) -> Result<()> {
+    let data_bytes = module.data.iter().map(|data| data.size.next_multiple_of(Data::ALIGNMENT)).sum();
+    if data_bytes > MOST_DATA {
+        return Err(Error::TooMuchData(data_bytes));
+    }
     let path = path.as_ref();
     let scratch = tempfile::tempdir().map_err(Error::at(&env::temp_dir()))?;
     let scratch = scratch.path();

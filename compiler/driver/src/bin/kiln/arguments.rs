@@ -92,11 +92,11 @@ pub struct CodeArgs {
     /// What runs the program
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
-    /// A target triple, as in aarch64-unknown-linux-gnu [default: this machine's]
+    /// A target triple, as in aarch64-linux-gnu or wasm32 [default: this machine's]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// A CPU, as in x86-64-v3 [default: this one]
-    #[arg(long, value_name = "NAME")]
+    /// A CPU, as in x86-64-v3, or several for the library to choose among [default: this one]
+    #[arg(long, value_name = "NAME[,NAME]")]
     cpu: Option<String>,
     /// Which arithmetic may stand in for the model's
     #[arg(long, value_enum, default_value = "f32")]

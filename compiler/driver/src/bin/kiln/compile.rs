@@ -3,27 +3,32 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use kiln::Options;
+use kiln::{Options, Storage};
 
 use crate::arguments::{BindingArgs, CodeArgs};
 use crate::failure::Failure;
-use crate::files::deliver;
+use crate::files::{deliver, has_extension};
 
 /// Compile a model to a native library and a C header
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   kiln compile resnet.onnx -o libresnet.so --dim batch=1
+  kiln compile resnet.onnx -o libresnet.a --cpu x86-64-v2,x86-64-v3,x86-64-v4
+  kiln compile resnet.onnx -o resnet.wasm
   kiln compile resnet.onnx --cpu x86-64-v3 --emit asm")]
 pub struct Compile {
     /// A .onnx file, or ONNX text
     pub model: PathBuf,
-    /// libNAME.so, libNAME.a or NAME.o; NAME.h is written beside it
+    /// libNAME.so, libNAME.a, NAME.o, NAME.lib or NAME.obj, with NAME.h beside it; or NAME.wasm, with NAME.mjs
     #[arg(short, long, value_name = "FILE", required_unless_present = "emit")]
     output: Option<PathBuf>,
     /// Show a stage as text instead, on standard output unless there is -o
     #[arg(long, value_enum, value_name = "STAGE")]
     emit: Option<Emit>,
+    /// Where the library keeps its weights
+    #[arg(long, value_enum, value_name = "PLACE", default_value = "auto")]
+    weights: Weights,
     #[command(flatten)]
     bindings: BindingArgs,
     #[command(flatten)]
@@ -42,11 +47,20 @@ enum Emit {
     Asm,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Weights {
+    /// In the library up to 2 GB, and in a file past that
+    Auto,
+    /// In the library
+    Embedded,
+    /// In NAME.weights, beside the library
+    File,
+}
+
 impl Compile {
     pub fn execute(&self) -> Result<String, Failure> {
         let mut model = self.bindings.load(&self.model)?;
-        let name = kiln::library_name(self.output.as_ref().unwrap_or(&self.model));
-        let options = Options { name, ..self.code.options()? };
+        let options = self.options()?;
         let text = match (self.emit, &self.output) {
             (Some(Emit::Ir), _) => {
                 options.observer.run_passes(&options.pipeline, &mut model)?;
@@ -61,5 +75,19 @@ impl Compile {
             }
         };
         deliver(text, self.output.as_deref())
+    }
+
+    fn options(&self) -> kiln::Result<Options> {
+        let (options, file) = (self.code.options()?, self.output.as_ref().unwrap_or(&self.model));
+        Ok(Options {
+            name: kiln::library_name(file),
+            triple: options.triple.or_else(|| has_extension(file, "wasm").then(|| "wasm32".into())),
+            weights: match self.weights {
+                Weights::Auto => Storage::Auto,
+                Weights::Embedded => Storage::Embedded,
+                Weights::File => Storage::File,
+            },
+            ..options
+        })
     }
 }
