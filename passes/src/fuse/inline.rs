@@ -9,13 +9,8 @@ use kiln_tensor::{Dim, Var};
 use super::obstacle::Obstacle;
 use crate::simplify::has_small_indices;
 
-/// The most parts in a merged formula. It bounds the depth of recursion, and keeps fusing a long chain linear.
-const LARGEST: usize = 128;
-
 /// `consumer` with `producer` in the place of `value`, if that repeats no work and spoils no schedule.
 pub fn merge(consumer: &Formula, value: Value, producer: &Formula) -> Result<Formula, Obstacle> {
-    let size = consumer.body().count_parts(LARGEST) + producer.body().count_parts(LARGEST);
-    Obstacle::TooLarge(LARGEST).unless(size <= LARGEST)?;
     let parts = consumer.body().parts();
     let loads = parts.iter().filter_map(|part| Some((part, part.as_load()?)));
     let sites = loads.filter(|(_, (array, _))| array.value() == value);

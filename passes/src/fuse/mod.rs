@@ -18,6 +18,9 @@ use crate::pass::rewrite_all;
 use crate::{Pass, PassError, Remark};
 use obstacle::{Obstacle, Refusal};
 
+/// The most parts in a merged formula. It bounds the depth of recursion, and keeps fusing a long chain linear.
+const LARGEST: usize = 128;
+
 /// [`fuse`] as a pass, which can say why it keeps formulas apart.
 pub(crate) struct Fuse;
 
@@ -57,6 +60,8 @@ pub fn fuse(graph: &Graph) -> Graph {
 struct Entry {
     /// None once it has gone into another node, and for what is not a formula.
     formula: Option<Formula>,
+    /// No fewer than its formula's parts, or else [`LARGEST`]. Counting them at each merge would take most of the time.
+    parts: usize,
     /// What its formula reads, and perhaps what it no longer does.
     operands: BTreeSet<Value>,
     origins: Vec<Origin>,
@@ -78,6 +83,7 @@ impl<'g> Fusion<'g> {
     fn of(graph: &'g Graph) -> Fusion<'g> {
         let entry = |(id, node): (NodeId, &Node)| Entry {
             formula: node.formula(),
+            parts: LARGEST,
             operands: node.inputs().collect(),
             origins: node.origins.clone(),
             users: graph.users(id).collect(),
@@ -149,7 +155,8 @@ impl<'g> Fusion<'g> {
         let formula_of = |array: &Array| self.entries[self.graph.producer(array.value()).index()].formula.as_ref();
         let formula = self.entries[user.index()].formula.as_ref();
         if let Some(cheaper) = formula.and_then(|formula| products::cheapen(self.graph, formula, formula_of)) {
-            self.entries[user.index()].formula = Some(cheaper);
+            let entry = &mut self.entries[user.index()];
+            (entry.formula, entry.parts) = (Some(cheaper), LARGEST);
         }
     }
 
@@ -159,9 +166,29 @@ impl<'g> Fusion<'g> {
         // The latest first: of two products that are added, the earlier is then finished before the later begins.
         let candidates = self.entries[user.index()].operands.clone();
         candidates.into_iter().rev().find_map(|value| {
-            let merged = self.attempt(value, user, |producer| inline::merge(&consumer, value, producer))?;
-            Some((value, merged.inspect_err(|&obstacle| self.refusal(value).inlining = Some(obstacle)).ok()?))
+            let parts = self.parts_together([user, self.graph.producer(value)])?;
+            let merged = self.attempt(value, user, |producer| {
+                Obstacle::TooLarge(LARGEST).unless(parts <= LARGEST)?;
+                inline::merge(&consumer, value, producer)
+            })?;
+            let merged = merged.inspect_err(|&obstacle| self.refusal(value).inlining = Some(obstacle)).ok()?;
+            self.entries[user.index()].parts = parts;
+            Some((value, merged))
         })
+    }
+
+    /// No fewer than the parts of two nodes' formulas, and more than [`LARGEST`] only if they are.
+    fn parts_together(&mut self, nodes: [NodeId; 2]) -> Option<usize> {
+        let mut entries = self.entries.get_disjoint_mut(nodes.map(NodeId::index)).ok()?;
+        let mut total = entries[0].parts + entries[1].parts;
+        for entry in &mut entries {
+            let body = entry.formula.as_ref()?.body();
+            if total > LARGEST {
+                let exact = body.count_parts(LARGEST);
+                total = total - mem::replace(&mut entry.parts, exact) + exact;
+            }
+        }
+        Some(total)
     }
 
     /// The kernel that ends in this node, if it still has a formula.
