@@ -50,7 +50,10 @@ impl<'t> Source<'t> {
         self.line_starts.partition_point(|&start| start <= offset)
     }
 
-    pub fn explain(&self, Fault { message, span }: Fault) -> SyntaxError {
+    pub fn explain(&self, Fault { mut message, span }: Fault) -> SyntaxError {
+        if self.line_starts.len() == 1 && self.text.trim_end().contains('\r') {
+            message += "; its lines end in CR alone, so save it with LF or CRLF";
+        }
         let line = self.line(span.start);
         let before = self.text[self.line_starts[line - 1]..span.start].trim_start_matches('\u{FEFF}');
         SyntaxError { message, line, column: before.chars().count() + 1, span }

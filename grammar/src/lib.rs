@@ -19,7 +19,7 @@ use std::path::Path;
 
 use kiln_formats::proto::{ModelProto, TensorProto};
 use kiln_formats::{DataFile, FormatError, omitted};
-use kiln_graph::{Function, Model};
+use kiln_graph::{Function, Graph, Model, Origin, Rewriter};
 
 pub use crate::core::{parse_dim, parse_formula, parse_loops};
 pub use error::SyntaxError;
@@ -29,6 +29,14 @@ use onnx_std::Undeclared;
 /// The most elements that a tensor may have before it counts as large.
 pub const INLINE_LIMIT: i64 = 1024;
 
+/// The text of a file. Replacing what is not UTF-8 could merge names and change strings, so that is an error.
+pub fn decode(bytes: &[u8]) -> Result<&str, SyntaxError> {
+    str::from_utf8(bytes).map_err(|error| {
+        let (message, end) = ("this is not UTF-8; save the file in that encoding".into(), error.valid_up_to());
+        Source::new(&String::from_utf8_lossy(&bytes[..end])).explain(Fault { message, span: end..end })
+    })
+}
+
 /// Reads a model in either dialect. Its external data, if it may have any, is in `folder`.
 pub fn parse(text: &str, folder: Option<&Path>) -> Result<Model, SyntaxError> {
     parse_with(read_either_dialect, text, folder)
@@ -36,7 +44,20 @@ pub fn parse(text: &str, folder: Option<&Path>) -> Result<Model, SyntaxError> {
 
 /// Reads functions in the official syntax, with no graph before them, for [`Model::define_function`].
 pub fn parse_functions(text: &str) -> Result<Vec<Function>, SyntaxError> {
-    Ok(parse_with(official::read_functions, text, None)?.functions)
+    let mut functions = parse_with(official::read_functions, text, None)?.functions;
+    functions.iter_mut().for_each(|function| forget_lines(&mut function.body));
+    Ok(functions)
+}
+
+/// In an error, a node's line would be taken for one of the model's text.
+fn forget_lines(graph: &mut Graph) {
+    graph.subgraphs_mut().for_each(forget_lines);
+    let mut rewriter = Rewriter::new(graph);
+    for (id, node) in graph.nodes() {
+        let origin = Origin { line: None, ..graph.origin(id) };
+        rewriter.replace(id, rewriter.translate(node.clone()).with_origins([origin]));
+    }
+    *graph = rewriter.finish();
 }
 
 fn parse_with(

@@ -11,7 +11,7 @@ use kiln_graph::{Origin, Type, VerifyError};
 use kiln_passes::PassError;
 use kiln_runtime::RuntimeError;
 use kiln_tensor::npy::NpyError;
-use kiln_tensor::{DType, Shape};
+use kiln_tensor::{DType, Shape, repr};
 
 /// A result with kiln's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,6 +24,8 @@ pub enum Error {
     Format(#[from] FormatError),
     #[error(transparent)]
     Syntax(#[from] kiln_grammar::SyntaxError),
+    #[error("{}: {cause}", path.display())]
+    Functions { path: PathBuf, cause: kiln_grammar::SyntaxError },
     #[error(transparent)]
     Malformed(#[from] VerifyError),
     #[error(transparent)]
@@ -105,13 +107,13 @@ impl From<ExpandError> for Error {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum InputError {
-    #[error("the model has no input {name:?}; its inputs are {known:?}")]
+    #[error("the model has no input {name:?}; its inputs are {}", repr(known))]
     Unknown { name: String, known: Vec<String> },
-    #[error("no input has a dim {name:?}; their dims are {known:?}")]
+    #[error("no input has a dim {name:?}; their dims are {}", repr(known))]
     UnknownDim { name: String, known: Vec<String> },
-    #[error("input {input:?} must have the shape {declared}, not {found:?}")]
+    #[error("input {input:?} must have the shape {declared}, not {}", repr(found))]
     Shape { input: String, declared: Shape, found: Vec<usize> },
-    #[error("the shape {shape:?} of input {input:?} has more than 2^47 elements")]
+    #[error("the shape {} of input {input:?} has more than 2^47 elements", repr(shape))]
     TooLarge { input: String, shape: Vec<usize> },
     #[error("input {input:?} has {size} for the dim {dim:?}, which is fixed to {fixed}")]
     Conflict { input: String, dim: String, size: usize, fixed: usize },

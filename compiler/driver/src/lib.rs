@@ -34,7 +34,7 @@ pub use data::{Values, distance, numbers, random_tensor};
 pub use error::{Error, InputError, Result};
 pub use kiln_grammar::print;
 pub use kiln_schedule::{Precision, Storage};
-pub use load::{load, parse, save};
+pub use load::{load, load_functions, parse, save};
 pub use observer::{Observer, Step};
 pub use options::{Backend, Options};
 pub use program::{Program, compile, library_name};

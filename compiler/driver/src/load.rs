@@ -3,19 +3,26 @@
 use std::path::Path;
 
 use kiln_formats::{folder_of, read_file};
-use kiln_graph::Model;
+use kiln_graph::{Function, Model};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Reads a model, binary or text, whatever its file is called.
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
     let (bytes, folder) = (read_file(path)?, Some(folder_of(path)));
     if is_text(&bytes) {
-        parse_in(&String::from_utf8_lossy(&bytes), folder)
+        parse_in(kiln_grammar::decode(&bytes)?, folder)
     } else {
         Ok(kiln_formats::from_bytes(bytes, folder).map_err(|error| error.in_file(path))?)
     }
+}
+
+/// Reads a text of ONNX functions, for [`Model::define_function`].
+pub fn load_functions(path: impl AsRef<Path>) -> Result<Vec<Function>> {
+    let path = path.as_ref();
+    let functions = kiln_grammar::decode(&read_file(path)?).and_then(kiln_grammar::parse_functions);
+    functions.map_err(|cause| Error::Functions { path: path.into(), cause })
 }
 
 /// Reads a model from text that has no external data.
@@ -37,8 +44,11 @@ pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
     Ok(if is_binary { kiln_formats::save(model, path) } else { kiln_grammar::save(model, path) }?)
 }
 
-/// The tags and lengths of protobuf put a control character among the first few bytes of any binary model.
+/// The tags and lengths of protobuf put a control character among the first few bytes of any binary model, and
+/// none begins with the byte-order mark of UTF-16.
 fn is_text(bytes: &[u8]) -> bool {
     const SAMPLE: usize = 256;
-    !bytes.is_empty() && bytes.iter().take(SAMPLE).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+    let is_printable = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
+    matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+        || !bytes.is_empty() && bytes.iter().take(SAMPLE).all(is_printable)
 }

@@ -64,7 +64,7 @@ pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), FormatError> {
 
 /// Whether a text has something that only this dialect has.
 pub(crate) fn is_evident(text: &str) -> bool {
-    ["data omitted>", "<tensor ", "[]:", BEGIN].iter().any(|mark| text.contains(mark))
+    ["data omitted>", "<tensor ", "[]:", "float64[", BEGIN].iter().any(|mark| text.contains(mark))
         || text.lines().any(|line| line.trim_end().ends_with("= graph"))
 }
 

@@ -32,6 +32,18 @@ fn opt_says_why_a_fusion_was_declined() {
 }
 
 #[test]
+fn a_model_without_its_weights_is_inspected_drawn_and_optimised_but_not_compiled() {
+    let weights = r#"<float[3] w = ["data": "omitted"], float[3] v = ["data": "omitted"]>"#;
+    let desk =
+        Desk::with(&format!("m (float[3] x) => (y) {weights} {{ t = Add (w, v)  y = Mul (x, t)  dead = Neg (x) }}"));
+    assert_contains(&desk.kiln("info model.onnxtxt"), &["6 in 24 B", r#"["w", "v"]"#]);
+    assert_contains(&desk.kiln("dot model.onnxtxt"), &["in1: float[3] = omitted"]);
+    let text = desk.kiln("opt model.onnxtxt");
+    assert!(text.contains("t = Add (w, v)") && !text.contains("Neg"), "{text}");
+    desk.assert_fails("compile model.onnxtxt -o lib.so", 1, &["leaves out the data", "\"w\"", "\"v\""]);
+}
+
+#[test]
 fn graphviz_shows_any_name_as_it_is() {
     let desk = Desk::with(r#"m (float "a|b{c}<d> &amp; \\N \"q\"") => (y) { y = Relu ("a|b{c}<d> &amp; \\N \"q\"") }"#);
     desk.kiln("dot model.onnxtxt -o model.svg");

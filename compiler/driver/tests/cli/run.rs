@@ -91,3 +91,15 @@ fn the_measuring_process_does_not_load_llvm() {
 fn verify_accepts_a_right_compilation() {
     assert!(Desk::with(LAYER).kiln("verify model.onnxtxt --dim n=5").starts_with("ok"));
 }
+
+#[test]
+fn custom_operators_from_a_file_of_functions() {
+    let desk = Desk::with("m (float[2] x) => (y) { y = custom.Double (x) }");
+    let function = |body| format!("<domain: \"custom\", opset_import: [\"\" : 21]>\nDouble (x) => (y) {{ {body} }}");
+    desk.set_inputs([("x", Tensor::vector(&[1.0f32, 2.0]))]);
+    desk.write("right.txt", function("y = Add (x, x)"));
+    desk.write("wrong.txt", function("y = Add (x x)"));
+    assert!(desk.kiln("run model.onnxtxt --inputs in.npz --define right.txt").contains("[2.0, 4.0]"));
+    desk.assert_fails("run model.onnxtxt --inputs in.npz", 1, &["custom.Double", "--define"]);
+    desk.assert_fails("run model.onnxtxt --inputs in.npz --define wrong.txt", 1, &["wrong.txt:2:", "y = Add (x x)"]);
+}

@@ -29,6 +29,9 @@ pub struct BindingArgs {
     /// Make every input that has an initializer a constant
     #[arg(long)]
     freeze: bool,
+    /// Define custom operators by the ONNX functions in a text file
+    #[arg(long = "define", value_name = "FILE")]
+    definitions: Vec<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -45,7 +48,7 @@ impl BindingArgs {
 
     /// For a library, in which nothing is left to fix.
     pub fn forbid(&self) -> Result<(), Failure> {
-        if self.is_empty() { Ok(()) } else { Err(Failure::AlreadyCompiled) }
+        if self.is_empty() && self.definitions.is_empty() { Ok(()) } else { Err(Failure::AlreadyCompiled) }
     }
 
     fn bindings(&self, signature: &Signature) -> kiln::Result<Bindings> {
@@ -60,7 +63,10 @@ impl BindingArgs {
         })
     }
 
-    pub fn apply(&self, model: Model) -> kiln::Result<Model> {
+    pub fn apply(&self, mut model: Model) -> kiln::Result<Model> {
+        for file in &self.definitions {
+            kiln::load_functions(file)?.into_iter().for_each(|function| model.define_function(function));
+        }
         if self.is_empty() { Ok(model) } else { self.bindings(&(&model).into())?.apply(&model) }
     }
 

@@ -22,7 +22,7 @@ pub const PLEA: &str = "this is a fault in kiln; please report it, with the mode
 pub enum Failure {
     #[error("{0}")]
     Kiln(Box<Error>),
-    #[error("it is compiled already, so --shape, --dim, --const and --freeze cannot apply")]
+    #[error("it is compiled already, so --shape, --dim, --const, --freeze and --define cannot apply")]
     AlreadyCompiled,
     #[error("there is a {}, but the model has only {count} inputs", file.display())]
     SurplusInput { file: PathBuf, count: usize },
@@ -49,6 +49,9 @@ impl<E: Into<Error>> From<E> for Failure {
 impl Failure {
     /// Explains on standard error what went wrong with the model or library at `source`.
     pub fn report(&self, source: &Path) -> ExitCode {
+        if let Some(Error::Functions { path, cause }) = self.error() {
+            return Failure::from(cause.clone()).report(path);
+        }
         let mut diagnostic = MietteDiagnostic::new(self.message(source));
         diagnostic.help = self.help();
         let text = self.error().filter(|error| line(error).is_some()).and_then(|_| fs::read(source).ok());
@@ -103,6 +106,9 @@ impl Failure {
                         inputs.iter().map(|input| format!("--const {input}=VALUE")).format(" ")
                     ),
                 })
+            }
+            Some(Error::Pass(PassError::Expand(ExpandError::Unsupported(_)))) => {
+                Some("--define FILE takes an ONNX function for an operator that kiln lacks".into())
             }
             _ => None,
         }

@@ -7,10 +7,10 @@ use clap::Args;
 use itertools::{Itertools, chain};
 use kiln::Signature;
 use kiln::graph::expand::{ExpandError, expand};
-use kiln::graph::{Attribute, Expr, Graph, Model, Node, Op, Type};
+use kiln::graph::{Attribute, Expr, Graph, Model, Node, Op, Placeholder, Type};
 use kiln::passes::{dce, varying};
 use kiln::runtime::{Descriptor, Library};
-use kiln::tensor::{Dim, Tensor, Var};
+use kiln::tensor::{Dim, TensorType, Var, repr};
 
 use crate::arguments::BindingArgs;
 use crate::failure::Failure;
@@ -32,6 +32,9 @@ pub struct Info {
 }
 
 type Row = [String; 2];
+
+/// The most names of omitted weights in a row.
+const NAMES_SHOWN: usize = 8;
 
 impl Info {
     pub fn execute(&self) -> Result<String, Failure> {
@@ -86,6 +89,9 @@ fn model_rows(model: &Model) -> Vec<Row> {
             row("largest value", quantity(&largest_value(core), "B")),
         ],
         Err(ExpandError::Unsupported(missing)) => missing.iter().map(|operator| row("unsupported", operator)).collect(),
+        Err(_) if let names @ [_, ..] = &model.omitted().iter().map(|origin| &origin.name).collect_vec()[..] => {
+            vec![row("data omitted", repr(names).abridged(NAMES_SHOWN))]
+        }
         Err(error) => vec![row("does not compile", error)],
     };
     let signature = signature(model, core.as_ref().ok());
@@ -114,20 +120,21 @@ fn operator_rows(nodes: &[&Node]) -> Vec<Row> {
 }
 
 fn parameters_row(nodes: &[&Node]) -> Row {
-    let mut tensors: Vec<&Tensor> = Vec::new();
+    let mut types: Vec<TensorType> = Vec::new();
     for node in nodes {
         match &node.op {
-            Op::Constant(tensor) | Op::Input { default: Some(tensor) } => tensors.push(tensor),
-            Op::Onnx(op) => tensors.extend(op.attributes.values().filter_map(|value| match value {
-                Attribute::Tensor(tensor) => Some(tensor),
+            Op::Constant(tensor) | Op::Input { default: Some(tensor) } => types.push(tensor.ty()),
+            Op::Onnx(op) => types.extend(op.attributes.values().filter_map(|value| match value {
+                Attribute::Tensor(tensor) => Some(tensor.ty()),
+                Attribute::Omitted(Placeholder::Tensor(ty)) => Some(ty.clone()),
                 _ => None,
             })),
             _ => {}
         }
     }
-    let count: usize = tensors.iter().map(|tensor| tensor.len()).sum();
-    let bytes: usize = tensors.iter().map(|tensor| tensor.bytes().len()).sum();
-    row("parameters", format!("{} in {}", amount(count as f64, ""), amount(bytes as f64, "B")))
+    let total = |size: fn(&TensorType) -> Dim| types.iter().map(|ty| size(ty).estimate() as f64).sum();
+    let (count, bytes) = (total(|ty| ty.shape.count()), total(TensorType::bytes));
+    row("parameters", format!("{} in {}", amount(count, ""), amount(bytes, "B")))
 }
 
 fn quantity(size: &Dim, unit: &str) -> String {

@@ -28,7 +28,7 @@ pub struct Opt {
     /// A .onnx file, or ONNX text
     #[arg(required_unless_present = "list")]
     pub model: Option<PathBuf>,
-    /// The passes to run [default: standard; fold,cse,dce,infer if FILE is .onnx or the dialect is onnx-std]
+    /// The passes to run [default: standard; fold,cse,dce,infer for .onnx, for onnx-std and without weights]
     #[arg(long, value_name = "A,B")]
     passes: Option<String>,
     /// A .onnx file, or else text [default: print the text]
@@ -68,11 +68,12 @@ impl Opt {
         let registry = Registry::default();
         let Some(path) = &self.model else { return Ok(list(&registry)) };
         let binary = self.output.as_ref().is_some_and(|output| has_extension(output, "onnx"));
-        let default = if binary || self.dialect == Dialect::OnnxStd { ONNX_PASSES } else { "standard" };
+        let mut model = self.bindings.load(path)?;
+        let stays_onnx = binary || self.dialect == Dialect::OnnxStd || !model.omitted().is_empty();
+        let default = if stays_onnx { ONNX_PASSES } else { "standard" };
         let pipeline = registry.pipeline(self.passes.as_deref().unwrap_or(default))?;
         let pipeline = if self.verify { pipeline.verified() } else { pipeline };
         let pipeline = if self.explain { pipeline.explained() } else { pipeline };
-        let mut model = self.bindings.load(path)?;
         self.dump("00-input", &model)?;
         pipeline.run_observed(&mut model, |progress, model| self.observe(progress, model))?;
         match (&self.output, self.dialect) {
