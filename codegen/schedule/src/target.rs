@@ -83,8 +83,8 @@ impl Target {
             Some(Architecture::Aarch64) => (16, 32),
             // Four scalar registers stand in for a vector.
             Some(Architecture::CortexM) => (16, 8),
-            // Engines on x86-64 keep some of the 16 for themselves.
-            Some(Architecture::Wasm32) => (16, 14),
+            // Of the 16 on x86-64, V8 keeps one, and loads all factors of a step before it multiplies any.
+            Some(Architecture::Wasm32) => (16, 12),
             _ if has("avx512bw") => (64, 32),
             _ if has("avx2") => (32, 16),
             _ => (16, 16),
