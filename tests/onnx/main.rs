@@ -5,6 +5,7 @@
 mod case;
 mod nodes;
 mod operators;
+mod text;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -46,11 +46,17 @@ fn names(list: &str) -> BTreeSet<String> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from).collect()
 }
 
-fn verdicts(prefix: &str) -> Vec<(String, Backend, Verdict)> {
+/// The node tests whose names begin with a prefix.
+pub fn case_folders(prefix: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(in_repository("target/node-tests")).expect("`make test` has generated the cases");
     let chosen = entries.map(Result::unwrap).filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
     let folders: Vec<PathBuf> = chosen.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
     assert!(!folders.is_empty(), "no case begins with {prefix:?}");
+    folders
+}
+
+fn verdicts(prefix: &str) -> Vec<(String, Backend, Verdict)> {
+    let folders = case_folders(prefix);
     let jobs = Mutex::new(folders.iter().flat_map(|folder| [(folder, Backend::Interp), (folder, Backend::Llvm)]));
     let work = || Vec::from_iter(std::iter::from_fn(|| jobs.lock().unwrap().next()).map(|(case, on)| run(case, on)));
     thread::scope(|scope| {
