@@ -14,7 +14,7 @@ use record::{Family, Record};
 use text::{abbreviated, escaped, wrapped};
 
 const PREAMBLE: &str = r##"digraph model {
-graph [fontname="Helvetica" fontsize=11 nodesep=0.3 ranksep=0.3 labeljust=l style="rounded,filled" color="#b8bec8" fillcolor="#f6f7f9"];
+graph [compound=true fontname="Helvetica" fontsize=11 nodesep=0.3 ranksep=0.35 labeljust=l style="rounded,filled" color="#b8bec8" fillcolor="#f6f7f9"];
 node [fontname="Helvetica" fontsize=10 shape=record style="rounded,filled" color="#6b7280" margin="0.12,0.04"];
 edge [color="#6b7280" arrowsize=0.7];
 "##;
@@ -135,16 +135,17 @@ impl Canvas<'_> {
             last.title += &format!("  {time:.3} ms");
         }
         let fused = matches!(node.op, Op::Kernel(_)) && (node.origins.len() > 1 || records.len() > 1);
-        if fused {
-            self.open_cluster(&node.origins.iter().map(|origin| &origin.op_type).join(" + "));
-        }
+        let cluster = fused.then(|| self.open_cluster(&node.origins.iter().map(|origin| &origin.op_type).join(" + ")));
+        // Edges to the first stage stop at the cluster's border, where they would otherwise cross its label.
+        let mut entrance = cluster.map(|number| format!(" [lhead=cluster{number}]"));
         let mut slots = node.operands.iter().map(|operand| Some(sources[(*operand)?.index()].clone())).collect_vec();
         let mut drawn = 0;
         for record in &records {
             let colour = if self.options.times.is_empty() { record.family.colour().into() } else { self.heat(time) };
             drawn = self.record(record, &colour);
+            let style = entrance.take().unwrap_or_default();
             for source in record.reads.iter().filter_map(|&slot| slots.get(slot)?.as_ref()) {
-                self.connect(source, drawn, "");
+                self.connect(source, drawn, &style);
             }
             slots.push(Some(Source::Node(drawn)));
         }
@@ -168,10 +169,12 @@ impl Canvas<'_> {
         }
     }
 
-    fn open_cluster(&mut self, label: &str) {
+    /// Begins a cluster, and gives its number.
+    fn open_cluster(&mut self, label: &str) -> usize {
         let label: String = wrapped(label).iter().map(|line| escaped(line) + "\\l").collect();
         let number = self.next_number();
         self.text += &format!("subgraph cluster{number} {{\nlabel=\"{label}\";\n");
+        number
     }
 
     fn record(&mut self, record: &Record, colour: &str) -> usize {

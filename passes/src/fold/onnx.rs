@@ -80,6 +80,8 @@ fn evaluate_alone(
         |value: Value| Port { value, info: ValueInfo { name: alone[value].name.clone(), ..ValueInfo::default() } };
     alone.outputs = results.into_iter().map(port).collect();
     let alone = Model { ir_version: model.ir_version, opsets: model.opsets.clone(), graph: alone, ..Model::default() };
-    let folded = super::fold_graph(&expand(&alone).ok()?, &alone);
+    // A sequence or an optional expands into tensors, but no constant can take its place.
+    let expanded = expand(&alone).ok().filter(|graph| graph.bundles.is_empty())?;
+    let folded = super::fold_graph(&expanded, &alone);
     folded.outputs.iter().map(|port| folded.constant(port.value).cloned()).collect()
 }

@@ -38,7 +38,12 @@ pub fn infer(model: &Model) -> Result<Graph, ExpandError> {
         let Some(Numbered { number, original }) = graph.details.get() else { return };
         let types = inferred.remove(number).into_iter().flatten().zip((0..).map(Value));
         graph.details = original.clone();
-        types.filter(|(ty, _)| *ty != Type::Unknown).for_each(|(ty, value)| graph.info_mut(value).ty = ty);
+        for (ty, value) in types {
+            // Expansion knows less of a sequence's items than its declaration may say.
+            if ty.as_tensor().is_some() || graph[value].ty == Type::Unknown {
+                graph.info_mut(value).ty = ty;
+            }
+        }
     });
     Ok(model.graph)
 }
