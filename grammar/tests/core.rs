@@ -14,10 +14,10 @@ const EVERY_OPERATOR: &str = r#"net (float[n, 8] x, int64 k, bool c, float['?0']
   ]>
   = kiln.Size <symbol = "~s"> (k)
   [flat] int64[8*n + max(~s, 0)] f = kiln.Kernel <formula = "[i0 < 8*n + max(~s, 0)] index(i0)"> ()
-  float[n, 8] r = kiln.Routine (y) <dims = ["8*n"], loops = "
-    kernel @copy(%0: ptr, %1: ptr, %2: i64) {
-      %3: bool = const false
-      yield %3
+  float[n, 8] r = kiln.Routine (y) <dims = ["8*n"], scratch = "64", work = "n", loops = "
+    kernel @copy(%0: ptr, %1: ptr, %2: i64, %3: ptr, %4: i64, %5: i64) {
+      %6: bool = const false
+      yield %6
     }
   ">
   float[m, 8] chosen = kiln.If (c) <sizes = ["m"], then_branch = a () => (float[n, 8] r) {
@@ -96,7 +96,7 @@ fn loops_read_back() {
   call @lib.f %12
 }"#;
     assert_eq!(parse_loops(text).unwrap().to_string(), text);
-    let routine = Routine::new("exp", 2, Vec::new(), |_, pointers, _| {
+    let routine = Routine::new("exp", 2, Vec::new(), |_, pointers, _, _| {
         let x = pointers[0].load(Scalar::F32);
         pointers[1].store(kiln_loops::math::exp(x));
         x.lt(x)

@@ -49,7 +49,7 @@ fn collect_symbols(graph: &Graph, id: NodeId, symbols: &mut FxHashSet<Symbol>) {
     symbols.extend(types.flat_map(|ty| ty.shape.iter()).flat_map(Dim::symbols));
     match &graph[id].op {
         Op::Kernel(kernel) => symbols.extend(kernel.symbols()),
-        Op::Routine(routine) => symbols.extend(routine.dims.iter().flat_map(Dim::symbols)),
+        Op::Routine(routine) => symbols.extend(routine.symbols()),
         Op::Loop(repeat) => symbols.extend(repeat.trips.symbols()),
         _ => {}
     }

@@ -19,6 +19,7 @@ pub struct If {
 /// Runs a graph repeatedly. The operands are the first carried values.
 ///
 /// The results are the last carried values, and then each further output of the body, stacked along a new first axis.
+/// Where both the output and the result are vectors, the outputs are joined end to end instead, and may differ in length.
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// Takes the carried values, and gives the next ones followed by the items to stack.

@@ -30,7 +30,7 @@ pub use model::{Function, Model};
 pub use op::{OnnxOp, Op};
 pub use patch::Patch;
 pub use rewriter::Rewriter;
-pub use routine::Routine;
+pub use routine::{Part, Routine};
 pub use types::{Bundle, Type};
 pub use verify::{VerifyError, Violation, verify};
 pub use visitor::Visitor;

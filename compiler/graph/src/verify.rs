@@ -8,7 +8,7 @@ use kiln_tensor::{DType, Dim, Symbol, Tensor, TensorType};
 use rustc_hash::FxHashMap;
 
 use crate::formula::FormulaError;
-use crate::{Graph, If, Kernel, Loop, NodeId, Op, Type};
+use crate::{Graph, If, Kernel, Loop, NodeId, Op, Part, Type};
 
 /// Why a graph is malformed.
 #[derive(Debug, thiserror::Error, PartialEq)]
@@ -138,9 +138,9 @@ impl Verifier {
                 self.expect_bound(kernel.symbols())?;
             }
             Op::Routine(routine) => {
-                let arguments = operands.len() + results.len() + routine.dims.len();
-                expect_count("operands, results and dims", routine.function.body.params.len(), arguments)?;
-                self.expect_bound(routine.dims.iter().flat_map(Dim::symbols))?;
+                let arguments = operands.len() + results.len() + routine.dims.len() + Part::PARAMS;
+                expect_count("parameters of its loops", arguments, routine.function.body.params.len())?;
+                self.expect_bound(routine.symbols())?;
             }
             Op::Size(_) => {
                 arity(1, 0)?;

@@ -52,7 +52,12 @@ fn lower_op(op: Op) -> Op {
             ([formula], 0) => spelled("Kernel", [("formula", text(formula))]),
             (stages, rows) => spelled("Kernel", [("rows", Attribute::Int(rows as i64)), (STAGES, texts(stages))]),
         },
-        Op::Routine(routine) => spelled("Routine", [("dims", texts(&routine.dims)), (LOOPS, text(&routine.function))]),
+        Op::Routine(routine) => {
+            let amounts = [("scratch", &routine.scratch), ("work", &routine.work)];
+            let amounts = amounts.into_iter().filter(|(_, dim)| **dim != 0).map(|(name, dim)| (name, text(dim)));
+            let dims = [("dims", texts(&routine.dims))];
+            spelled("Routine", dims.into_iter().chain(amounts).chain([(LOOPS, text(&routine.function))]))
+        }
         Op::Size(symbol) => spelled("Size", [("symbol", text(symbol))]),
         Op::If(op) => {
             let branches = BRANCHES.into_iter().zip(op.branches.map(graph));

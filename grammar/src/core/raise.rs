@@ -88,7 +88,10 @@ impl Spelling<'_> {
             "Kernel" => (Op::Kernel(self.kernel(operands)?), 1),
             "Routine" => {
                 let dims = self.list("dims", dim::read_whole)?;
-                (Op::Routine(Arc::new(Routine { dims, function: self.required(LOOPS, loops::read)? })), results.len())
+                let mut amount = |name| self.optional(name, dim::read_whole).map(Option::unwrap_or_default);
+                let (scratch, work) = (amount("scratch")?, amount("work")?);
+                let function = self.required(LOOPS, loops::read)?;
+                (Op::Routine(Arc::new(Routine { function, dims, scratch, work })), results.len())
             }
             "Size" => (Op::Size(self.required("symbol", dim::read_symbol)?), 0),
             "If" => {

@@ -58,7 +58,7 @@ pub(super) fn actions(graph: &Graph) -> Vec<Action> {
 fn computed_bytes(graph: &Graph, id: NodeId) -> Option<usize> {
     let closed = match &graph[id].op {
         Op::Kernel(kernel) => kernel.symbols().is_empty(),
-        Op::Routine(routine) => routine.dims.iter().all(|dim| dim.as_i64().is_some()),
+        Op::Routine(routine) => routine.symbols().next().is_none(),
         _ => false,
     };
     let bytes: Option<usize> = graph.results(id).map(|value| graph[value].ty.as_tensor()?.bytes().as_usize()).sum();

@@ -149,6 +149,26 @@ fn a_quantised_lstm_quantises_its_input_and_its_state() {
 }
 
 #[test]
+fn a_quantised_lstm_starts_all_sequences_together_and_ends_with_the_longest() {
+    let signature = "(float[5, 3, 4] x, int8[1, 4, 8] w, int8[1, 2, 8] wr) => (y)
+        <float[1] scale = {0.02}, int8[1] zero = {3}, int32[3] lengths = {2, 4, 1}>";
+    let lstm = |direction: &str, x: &str| {
+        format!(
+            r#"com.microsoft.DynamicQuantizeLSTM <hidden_size = 2, direction = "{direction}">
+                ({x}, w, wr, "", lengths, "", "", "", scale, zero, scale, zero)"#
+        )
+    };
+    let forwards =
+        format!("every = {}  y = ReverseSequence <batch_axis = 2> (every, lengths)", lstm("forward", "loud"));
+    let louder_after_the_end = "gain = Constant <value = float[5, 1, 1] {1, 1, 1, 1, 100}> ()  loud = Mul (r, gain)";
+    assert_same(
+        signature,
+        &format!("y = {}", lstm("reverse", "x")),
+        &format!("r = ReverseSequence (x, lengths)  {louder_after_the_end}  {forwards}"),
+    );
+}
+
+#[test]
 fn blocks_of_levels_run_across_rows() {
     let signature = "(float[n, 3] x) => (y) <uint8[5] codes = {3, 91, 127, 240, 112}, float[3] scales = {2, 4, 8}>";
     let node = |kind| {

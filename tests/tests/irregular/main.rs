@@ -4,6 +4,7 @@
 
 mod ml;
 mod random;
+mod ranking;
 mod resample;
 mod select;
 mod signal;

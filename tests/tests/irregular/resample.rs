@@ -71,3 +71,29 @@ fn taps_move_by_their_offsets() {
         &[&[61.0, 4.0]],
     );
 }
+
+#[test]
+fn a_pooling_window_may_overhang_a_short_input_by_less_than_a_stride() {
+    for data in ["d = Identity (x)", "d = Compress <axis = 2> (x, all)"] {
+        let graph = |operator: &str, kernel: usize, stride: usize| {
+            let node = format!("{operator} <kernel_shape = [{kernel}], strides = [{stride}]>");
+            format!("m (float[1, 1, 2] x = {{1, 2}}, bool[2] all = {{1, 1}}) => (y) {{ {data} y = {node} (d) }}")
+        };
+        assert_gives(&graph("MaxPool", 4, 3), &[&[2.0]]);
+        assert_gives(&graph("AveragePool", 3, 2), &[&[1.5]]);
+        assert_gives(&graph("MaxPool", 3, 1), &[&[]]);
+        assert_fails(&graph("MaxPool", 6, 2), "the window does not fit");
+    }
+}
+
+#[test]
+fn windows_that_overlap_widely_are_pooled_row_by_row() {
+    let window = "<kernel_shape = [5, 2], pads = [2, 1, 2, 0]> (x)";
+    assert_gives(
+        &format!(
+            "m (float[1, 1, 4, 2] x = {{8, 1, 2, 3, 5, 4, 6, 7}}) => (greatest, mean) {{
+                greatest = MaxPool {window}  mean = AveragePool {window} }}"
+        ),
+        &[&[8., 8., 8., 8., 8., 8., 6., 7.], &[5., 23. / 6., 5.25, 4.5, 5.25, 4.5, 13. / 3., 4.5]],
+    );
+}

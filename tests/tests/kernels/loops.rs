@@ -75,3 +75,32 @@ fn a_long_chain_of_views_does_not_compose_without_bound() {
     let body: String = (0..30).map(step).collect();
     Check::new(&format!("m (float[840] t0) => (t30) <{shapes}> {{ {body} }}")).tolerance(0.0).assert_right();
 }
+
+#[test]
+fn bytes_fill_whole_vectors() {
+    let text = "m (int8[3, n] x, int8[3, n] v) => (y) { l = Less (x, v) a = Abs (v) y = Where (l, x, a) }";
+    assert_right_everywhere(&Check::new(text).dim("n", 151).tolerance(0.0));
+}
+
+#[test]
+fn mirrored_and_repeated_edges_are_cut_from_their_rows() {
+    for (mode, width) in [("reflect", "40"), ("reflect", "n"), ("edge", "n")] {
+        let pad = format!(r#"y = Pad <mode = "{mode}"> (x, pads)"#);
+        let text = format!("m (float[4, {width}] x) => (y) <int64[4] pads = {{1, 2, 2, 3}}> {{ {pad} }}");
+        let check = Check::new(&text).tolerance(0.0);
+        assert_right_everywhere(&if width == "n" { check.dim("n", 4) } else { check });
+    }
+}
+
+#[test]
+fn routines_divide_their_work_among_threads() {
+    for text in [
+        "m (float[3, 70, 1100] x) => (y) <int64 axis = {1}> { y = CumSum <reverse = 1> (x, axis) }",
+        "m (float[700, 5, 5] x) => (y) { y = Det (x) }",
+        "m (float[6, 1024, 2] x) => (y) { y = DFT (x) }",
+        r#"m (float[9, 20001] x, float[4, 20001] u) => (y) <int64[4, 1] at = {8, 0, 4, 8}> {
+            y = ScatterND <reduction = "add"> (x, at, u) }"#,
+    ] {
+        assert_scheduled("routine", Check::new(text));
+    }
+}

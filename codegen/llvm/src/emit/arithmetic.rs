@@ -113,13 +113,27 @@ impl<'c> Emitter<'c, '_> {
         let shifted = self.cast(shifted, Scalar::integer(b.ty.scalar.size(), false))?;
         let can_trap = self.compare(CompareOp::Le, shifted, self.int(shifted.ty, signed.into()))?;
         let divisor = self.select(can_trap, self.int(b.ty, 1), b)?;
+        let quotient = self.quotient(a, divisor)?;
         if op == BinaryOp::Rem {
-            return self.opcode(if signed { InstructionOpcode::SRem } else { InstructionOpcode::URem }, a, divisor);
+            return self.binary(BinaryOp::Sub, a, self.binary(BinaryOp::Mul, quotient, divisor)?);
         }
-        let quotient =
-            self.opcode(if signed { InstructionOpcode::SDiv } else { InstructionOpcode::UDiv }, a, divisor)?;
         // For both of those divisors the quotient is the product.
         self.select(can_trap, self.binary(BinaryOp::Mul, a, b)?, quotient)
+    }
+
+    /// Vector units divide only floats. Those of twice the width give the exact quotient once truncated.
+    fn quotient(&self, a: Value<'c>, b: Value<'c>) -> Result<Value<'c>> {
+        let scalar = a.ty.scalar;
+        let (divide, truncate) = match scalar.is_signed() {
+            true => (InstructionOpcode::SDiv, InstructionOpcode::FPToSI),
+            false => (InstructionOpcode::UDiv, InstructionOpcode::FPToUI),
+        };
+        let varies = matches!(b.llvm, BasicValueEnum::VectorValue(lanes) if !lanes.is_const());
+        if !varies || scalar.size() > 4 || self.architecture() == Architecture::CortexM {
+            return self.opcode(divide, a, b);
+        }
+        let float = if scalar.size() == 4 { Scalar::F64 } else { Scalar::F32 };
+        self.convert(truncate, self.binary(BinaryOp::Div, self.cast(a, float)?, self.cast(b, float)?)?, scalar)
     }
 
     fn scale(&self, x: Value<'c>, exponent: Value<'c>) -> Result<Value<'c>> {

@@ -41,7 +41,7 @@ impl<'c> Emitter<'c, '_> {
         }
     }
 
-    fn convert(&self, opcode: InstructionOpcode, x: Value<'c>, to: Scalar) -> Result<Value<'c>> {
+    pub fn convert(&self, opcode: InstructionOpcode, x: Value<'c>, to: Scalar) -> Result<Value<'c>> {
         let ty = to.x(x.ty.lanes);
         Ok(Value::new(self.builder.build_cast(opcode, x.llvm, self.llvm_type(ty), "")?, ty))
     }

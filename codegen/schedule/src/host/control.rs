@@ -28,7 +28,8 @@ impl<'b> Emitter<'_, 'b> {
         }
     }
 
-    /// The state of a loop is the number of iterations so far, the carried tensors, and the last items' dims.
+    /// The state of a loop is the number of iterations so far, the carried tensors, and for each stack its length if it
+    /// is joined, or else its last item's dims.
     pub fn repeat(&mut self, step: &Loop) {
         let b = self.b;
         for stack in &step.stacked {
@@ -62,7 +63,8 @@ impl<'b> Emitter<'_, 'b> {
             let item_dims = sent.by_ref().take(stack.item.ty.shape.len()).collect_vec();
             if let Room::Growing(cell) = stack.room {
                 let memory = self.cell(cell).load(Scalar::Ptr);
-                self.receive(&stack.result, &step.sizes, &mut [memory, count].into_iter().chain(item_dims));
+                let dims = (!stack.is_joined()).then_some(count).into_iter().chain(item_dims);
+                self.receive(&stack.result, &step.sizes, &mut [memory].into_iter().chain(dims));
             }
         }
     }
@@ -97,6 +99,12 @@ impl<'b> Emitter<'_, 'b> {
         }
         for stack in &step.stacked {
             let dims = self.dims(&stack.item);
+            if stack.is_joined() {
+                let length = sent.next().expect("the state has the length");
+                self.push_item(stack, length * stack.item.ty.dtype.size());
+                next.push(length + dims[0]);
+                continue;
+            }
             for (dim, &size, earlier) in izip!(stack.item.ty.shape.iter(), &dims, sent.by_ref().take(dims.len())) {
                 if dim.as_i64().is_none() {
                     let origins = name_origins(&step.origins);
@@ -104,17 +112,16 @@ impl<'b> Emitter<'_, 'b> {
                     self.require(number.eq(0) | size.eq(earlier), Status::Requirement, &text, &[earlier, size]);
                 }
             }
-            self.push_item(stack, number);
+            self.push_item(stack, number * self.bytes(&stack.item.ty));
             next.extend(dims);
         }
         next
     }
 
-    fn push_item(&mut self, stack: &Stacked, number: Val<'b>) {
+    /// Puts an item after the `filled` bytes of the earlier ones, which are in memory, so that their size does not wrap.
+    fn push_item(&mut self, stack: &Stacked, filled: Val<'b>) {
         if let Room::Growing(cell) = stack.room {
-            // The earlier items are in memory, so their size does not wrap.
             let bytes = self.bytes(&stack.item.ty);
-            let filled = number * bytes;
             let memory = self.grow(self.cell(cell), (filled + bytes).min(TOO_LARGE), filled);
             self.places.insert(stack.destination, Place::Fixed(memory, filled));
         }
@@ -137,5 +144,12 @@ impl<'b> Emitter<'_, 'b> {
                 self.indices.bind_symbol(symbol.clone(), size);
             }
         }
+    }
+}
+
+impl Stacked {
+    /// Whether its items are vectors that go end to end.
+    fn is_joined(&self) -> bool {
+        self.item.ty.shape.len() == 1 && self.result.ty.shape.len() == 1
     }
 }

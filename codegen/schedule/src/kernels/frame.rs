@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use kiln_graph::lower::{Assignment, Emitter, Nest, Span};
-use kiln_graph::{Array, Expr, Formula, Kernel};
+use kiln_graph::{Array, Expr, Formula, Kernel, Part};
 use kiln_loops::{Builder, Scalar, Val, ValueId};
 use kiln_tensor::{DType, Dim, Tensor, Var};
 
@@ -14,13 +14,6 @@ use crate::Target;
 
 /// Scratch memory and tensors are aligned to a cache line.
 pub const LINE: usize = 64;
-/// How many parameters [`shared_params`] declares.
-pub const SHARED_PARAMS: usize = 3;
-
-/// Declares the parameters that every kernel ends with: its scratch memory, its part, and the number of parts.
-pub fn shared_params(b: &Builder) -> [Val<'_>; SHARED_PARAMS] {
-    [Scalar::Ptr, Scalar::I64, Scalar::I64].map(|ty| b.param(ty))
-}
 
 pub struct Frame<'k, 'b> {
     pub kernels: &'k mut Kernels,
@@ -57,7 +50,7 @@ impl<'b> Buffer<'b> {
 
 impl<'k, 'b> Frame<'k, 'b> {
     pub fn new(kernels: &'k mut Kernels, b: &'b Builder, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Self {
-        let [scratch, part, parts] = shared_params(b);
+        let Part { scratch, number: part, count: parts } = Part::declare(b);
         let (mut emitter, next_array) = (Emitter::new(b), kernel.operands() + kernel.stages().len());
         let (scratch_bytes, arguments) = (Dim::ZERO, Vec::new());
         let arrays =

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use kiln_graph::formula::Kind;
-use kiln_graph::{Expr, Formula, Graph, Kernel, NodeId, Op, Routine};
-use kiln_loops::{Builder, Data, Function, Linkage, Module, Scalar, Val};
+use kiln_graph::{Expr, Formula, Graph, Kernel, NodeId, Op, Part, Routine};
+use kiln_loops::{Builder, Data, Function, Linkage, Module};
 use kiln_tensor::{Dim, Tensor, Var};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -43,7 +43,7 @@ pub struct Launch {
     pub max_parts: Dim,
     /// The arithmetic operations that the formulas state.
     pub flops: Dim,
-    /// The bytes of its operands, weights as packed, and results.
+    /// The bytes of its operands, weights as packed, and results, or those that it accesses if they are fewer.
     pub bytes: Dim,
     /// The name of its schedule.
     pub schedule: &'static str,
@@ -98,6 +98,9 @@ impl Kernels {
         let packed = |argument: &Argument| if let Argument::Data(name) = argument { self.sizes[name] } else { 0 };
         launch.bytes = variable.filter_map(|value| graph[value].ty.as_tensor()).map(|ty| ty.bytes()).sum::<Dim>()
             + launch.arguments.iter().map(packed).sum::<usize>();
+        if let Op::Kernel(kernel) = &node.op {
+            launch.bytes = launch.bytes.minimum(accessed_bytes(kernel));
+        }
         launch
     }
 
@@ -129,7 +132,7 @@ impl Kernels {
         };
         let (arguments, scratch, faulted) = frame.finish();
         let mut function = builder.finish(schedule, Linkage::Kernel, Some(faulted));
-        function.body.params.rotate_left(frame::SHARED_PARAMS);
+        function.body.params.rotate_left(Part::PARAMS);
 
         let count =
             |weight: fn(&Expr) -> i64| kernel.stages().iter().map(|stage| operations(stage, weight)).sum::<Dim>();
@@ -139,13 +142,11 @@ impl Kernels {
                 Kind::Map { op, .. } => op.cost(),
                 kind => matches!(kind, Kind::Load { .. }).into(),
             });
-        let lanes = self.target.lanes() as i64;
-        let parts = |each: i64| work.div_floor(each * lanes);
         Launch {
             function: self.function(function),
             arguments,
             scratch,
-            max_parts: parts(WORK_PER_HALF).minimum(parts(WORK_PER_PART) + 2),
+            max_parts: max_parts(&work, self.target.lanes()),
             flops: count(|part| matches!(part.kind(), Kind::Map { .. } | Kind::Reduce { .. }).into()),
             bytes: Dim::ZERO,
             schedule,
@@ -159,21 +160,13 @@ impl Kernels {
         };
         let mut arguments: Vec<Argument> = constants.iter().enumerate().map(operand).collect();
         arguments.extend((0..results).map(Argument::Result).chain(routine.dims.iter().cloned().map(Argument::Size)));
-        let inner = self.function(Function { name: "loops".into(), ..routine.function.clone() });
-        let outer = Builder::function("routine", Linkage::Kernel, |b| {
-            let params = routine.function.body.params.iter().map(|&param| b.param(routine.function.type_of(param)));
-            let params: Vec<Val> = params.collect();
-            frame::shared_params(b);
-            Some(b.call(&inner, &params, Scalar::Bool))
-        });
-        let (function, zero) = (self.function(outer), || Dim::ZERO);
         Launch {
-            function,
+            function: self.function(Function { name: "routine".into(), ..routine.function.clone() }),
             arguments,
-            scratch: zero(),
-            max_parts: zero(),
-            flops: zero(),
-            bytes: zero(),
+            scratch: routine.scratch.round_up(frame::LINE),
+            max_parts: max_parts(&routine.work, 1),
+            flops: Dim::ZERO,
+            bytes: Dim::ZERO,
             schedule: "routine",
         }
     }
@@ -190,6 +183,21 @@ impl Kernels {
         self.sizes.insert(data.name.clone(), data.size);
         data.name.clone()
     }
+}
+
+/// The most parts that are worth using for so many operations, of which an instruction does `lanes`.
+fn max_parts(work: &Dim, lanes: usize) -> Dim {
+    let parts = |each: i64| work.div_floor(each * lanes as i64);
+    parts(WORK_PER_HALF).minimum(parts(WORK_PER_PART) + 2)
+}
+
+/// The bytes of all the accesses that a kernel's formulas state, which for a slice or a gather leave out most of an array.
+fn accessed_bytes(kernel: &Kernel) -> Dim {
+    let size = |part: &Expr| match part.kind() {
+        Kind::Load { .. } | Kind::Lookup { .. } => part.dtype().size() as i64,
+        _ => 0,
+    };
+    kernel.stages().iter().map(|stage| operations(stage, size) + stage.ty().bytes()).sum()
 }
 
 /// The sum of `weight` over every distinct evaluation of every part of a formula. A reduction weighs once for each step.

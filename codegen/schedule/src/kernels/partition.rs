@@ -1,13 +1,9 @@
 //! Divides a kernel's work among its parts, and a part's rows into blocks.
 
+use kiln_graph::Part;
 use kiln_loops::Val;
 
 use super::frame::Frame;
-
-/// The range of `0..count` that falls to one of `parts` parts.
-pub fn range<'b>(count: Val<'b>, part: Val<'b>, parts: Val<'b>) -> [Val<'b>; 2] {
-    [part, part + 1].map(|boundary| count * boundary / parts)
-}
 
 /// One part's share of a grid of row tiles by column panels.
 #[derive(Clone, Copy)]
@@ -30,12 +26,16 @@ impl<'b> Share<'b> {
                 vec![((parts % across).eq(0) & cost(across).lt(cost(best[0]))).select(across, best[0])]
             })[0]
         });
-        Share { tiles: range(tiles, part / across, parts / across), column_part: part % across, column_parts: across }
+        Share {
+            tiles: Part::range(tiles, part / across, parts / across),
+            column_part: part % across,
+            column_parts: across,
+        }
     }
 
     /// Its range of this many panels.
     pub fn panels(&self, panels: Val<'b>) -> [Val<'b>; 2] {
-        range(panels, self.column_part, self.column_parts)
+        Part::range(panels, self.column_part, self.column_parts)
     }
 }
 

@@ -1,11 +1,10 @@
 //! The schedule of a single formula: loop nests, each divided among the parts.
 
-use kiln_graph::Kernel;
 use kiln_graph::lower::{Assignment, Span};
+use kiln_graph::{Kernel, Part};
 use kiln_tensor::Var;
 
 use super::frame::Frame;
-use super::partition::range;
 
 /// Enough steps for a few parts to get nearly equal shares.
 const ENOUGH_STEPS: i64 = 12;
@@ -32,7 +31,7 @@ fn emit_share(frame: &Frame, mut assignment: Assignment) {
     let steps = |var: &&Var| var.extent.div_ceil(step(var)).estimate().min(ENOUGH_STEPS);
     let divided = assignment.vars.iter().rev().max_by_key(steps).unwrap_or(&merged);
     let whole = frame.emitter.span(divided);
-    let pieces = range(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
+    let pieces = Part::range(whole.end.div_ceil(step(divided)), frame.part, frame.parts);
     let [start, end] = pieces.map(|piece| (piece * step(divided)).min(whole.end));
     let multiple = whole.piece(pieces[0], step(divided)).multiple;
     frame.emitter.emit(&assignment, &nest, &[Span { start, end, multiple, ..whole }]);

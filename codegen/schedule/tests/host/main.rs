@@ -11,12 +11,16 @@ use kiln_runtime::{Context, RuntimeError, Status};
 use kiln_schedule::{Precision, Program, Target, program};
 use kiln_tensor::{DType, Datum, Tensor};
 
-/// The program of a graph in ONNX's text syntax.
-fn compile(graph: &str) -> Program {
+/// A graph in ONNX's text syntax, as core operators.
+fn core_graph(graph: &str) -> kiln_graph::Graph {
     let text = format!("<ir_version: 10, opset_import: [\"\": 21]> {graph}");
     let graph = expand(&kiln_grammar::parse(&text, None).unwrap()).unwrap();
     kiln_graph::verify(&graph).unwrap();
-    program(&graph, &Target::reference(), "model", Precision::default()).unwrap()
+    graph
+}
+
+fn compile(graph: &str) -> Program {
+    program(&core_graph(graph), &Target::reference(), "model", Precision::default()).unwrap()
 }
 
 fn context(graph: &str) -> Context {

@@ -81,3 +81,28 @@ fn taking_from_an_empty_optional_fails() {
     let mut context = context("g (optional(float[2]) x) => (float[2] y) { y = OptionalGetElement(x) }");
     assert!(failure(&mut context, &[]).1.contains("holds nothing"));
 }
+
+#[test]
+fn a_sequence_that_only_grows_is_not_copied_in_each_iteration() {
+    let text = |end: &str| {
+        format!(
+            "g (int64 n, seq(float[?]) start, float[?] x) => (seq(float[?]) all) {{
+                all, last = Loop(n, , start, x) <body = step (int64 i, bool go, s, v) => (go, longest, next) {{
+                    next = Concat<axis = 0>(v, x) longer = SequenceInsert(s, next) {end}
+                }}>
+            }}"
+        )
+    };
+    let carried_tensors = |text: &str| {
+        let graph = core_graph(text);
+        graph.nodes().find(|(_, node)| matches!(node.op, kiln_graph::Op::Loop(_))).unwrap().1.operands.len()
+    };
+    let appending = text("longest = SequenceInsert(longer, x)");
+    let reading = text("end = SequenceLength(longer) longest = SequenceInsert(longer, x, end)");
+    assert_eq!([&appending, &reading].map(|text| carried_tensors(text)), [1, 3]);
+    for mut context in [context(&appending), context(&reading)] {
+        let mut run = |trips| context.run(&[integer(trips), sequence(&[&[9.0]]), vector(&[1.0])]).unwrap();
+        assert_eq!(run(2), [sequence(&[&[9.0], &[1.0; 2], &[1.0], &[1.0; 3], &[1.0]])]);
+        assert_eq!(run(0), [sequence(&[&[9.0]])]);
+    }
+}

@@ -30,7 +30,7 @@ impl Constants {
         };
         let has_known_sizes = || match &node.op {
             Op::Kernel(kernel) => kernel.symbols().is_empty(),
-            Op::Routine(routine) => routine.dims.iter().all(|dim| dim.as_i64().is_some()),
+            Op::Routine(routine) => routine.symbols().next().is_none(),
             _ => false,
         };
         let from_constants = node.inputs().all(|value| self.computable.contains(&value));

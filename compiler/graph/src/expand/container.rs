@@ -37,13 +37,8 @@ impl Form {
         Ok(Form { sequence, optional: self.optional })
     }
 
-    /// Forgets the sizes of items that mention symbols which go out of scope.
     pub(super) fn forget_sizes(&mut self, symbols: &FxHashSet<Symbol>) {
-        if let Some(Items::Ranked(sizes)) = &mut self.sequence {
-            for size in sizes {
-                size.take_if(|size| size.symbols().iter().any(|symbol| symbols.contains(symbol)));
-            }
-        }
+        self.sequence.iter_mut().for_each(|items| items.forget_sizes(symbols));
     }
 
     fn bundle(&self) -> Bundle {

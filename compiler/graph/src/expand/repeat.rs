@@ -9,7 +9,8 @@ use kiln_tensor::{DType, Dim, Shape, Symbol, TensorType};
 use rustc_hash::FxHashSet;
 
 use super::container::Form;
-use super::{Builder, OpError, Result, ensure};
+use super::sequence::Packed;
+use super::{Builder, OpError, Result, Sequence, ensure};
 use crate::{Array, Expr, Loop, Node, Op, Value};
 
 /// What one iteration of a loop gives.
@@ -21,6 +22,8 @@ pub struct Iteration {
     pub carried: Vec<Value>,
     /// Tensors to stack along a new first axis.
     pub items: Vec<Array>,
+    /// Sequences to join to those of the earlier iterations, which unlike carried ones are not copied each time.
+    pub appended: Vec<Sequence>,
 }
 
 /// What a loop gives.
@@ -29,6 +32,8 @@ pub struct Repeated {
     pub carried: Vec<Value>,
     /// The stacks of items.
     pub stacks: Vec<Array>,
+    /// The sequences of all that was appended.
+    pub joined: Vec<Sequence>,
 }
 
 /// What the body is assumed to take in every iteration.
@@ -49,6 +54,7 @@ struct Attempt {
     forms: Vec<Form>,
     next: Vec<Array>,
     items: Vec<Array>,
+    appended: Vec<Packed>,
     /// Which of the values that the body gave were optionals.
     optional: Vec<bool>,
 }
@@ -65,9 +71,9 @@ impl Builder<'_> {
         let start = start.unwrap_or_else(always);
         let conditional = self.condition(&start)?;
         if trips == 1 && !conditional {
-            let Iteration { carried, items, .. } = body(self, Dim::ZERO, initial)?;
+            let Iteration { carried, items, appended, .. } = body(self, Dim::ZERO, initial)?;
             let stack = |item: &Array| self.reshape(item, [&[Dim::ONE], &item.shape()[..]].concat());
-            return Ok(Repeated { carried, stacks: items.iter().map(stack).try_collect()? });
+            return Ok(Repeated { carried, stacks: items.iter().map(stack).try_collect()?, joined: appended });
         }
         let (forms, mut operands) = self.flatten_all(initial)?;
         let sizes = operands.iter().map(|array| array.shape().iter().cloned().map(Some).collect()).collect();
@@ -92,6 +98,9 @@ impl Builder<'_> {
             outputs.push(self.reshape(next, shape)?);
         }
         outputs.extend(attempt.items.iter().cloned());
+        for packed in &attempt.appended {
+            outputs.extend(packed.to_vectors(self)?);
+        }
         let mut captures = IndexSet::new();
         let body = self.cut(&mark, &outputs, &mut captures);
 
@@ -99,16 +108,24 @@ impl Builder<'_> {
         let mut types = self.carried_types(&operands, &assumed, &mut sizes);
         let count = if assumed.conditional { self.varying_size(&mut sizes) } else { trips.clone() };
         types.extend(self.stack_types(&attempt.items, count, &inner, &mut sizes)?);
+        let vectors = &outputs[outputs.len() - 2 * attempt.appended.len()..];
+        types.extend(vectors.iter().map(|vector| TensorType::new(vector.dtype(), [self.varying_size(&mut sizes)])));
         if assumed.conditional {
             operands.insert(0, self.scalar(start)?);
             types.insert(0, operands[0].ty().clone());
         }
         let op = Loop { body, trips, conditional: assumed.conditional, iteration, sizes };
         let mut results = self.add_control(Op::Loop(op.into()), &operands, captures, types);
-        let stacks = results.split_off(operands.len());
+        let mut stacks = results.split_off(operands.len());
+        let vectors = stacks.split_off(attempt.items.len()).into_iter().tuples();
+        let join = |(mut packed, (elements, shapes)): (Packed, _)| {
+            packed.items.forget_sizes(&inner);
+            Packed::from_vectors(self, [elements, shapes], packed.items).map(Sequence::Packed)
+        };
+        let joined = attempt.appended.into_iter().zip(vectors).map(join).try_collect()?;
         let last = self.assemble_all(&assumed.forms, &results[usize::from(assumed.conditional)..]);
         let carried = last.into_iter().zip(attempt.optional).map(|(value, optional)| self.coerce(value, optional));
-        Ok(Repeated { carried: carried.try_collect()?, stacks })
+        Ok(Repeated { carried: carried.try_collect()?, stacks, joined })
     }
 
     /// Whether a condition has to be tested at run time.
@@ -131,7 +148,8 @@ impl Builder<'_> {
         }
         let current = types.into_iter().map(input).collect_vec();
         let values = self.assemble_all(&assumed.forms, &current);
-        let Iteration { again, carried, items } = body(self, &values)?;
+        let Iteration { again, carried, items, appended } = body(self, &values)?;
+        let appended = appended.iter().map(|sequence| sequence.pack(self)).try_collect()?;
         ensure!(
             carried.len() == values.len(),
             "the body takes {} values and gives back {}",
@@ -143,7 +161,7 @@ impl Builder<'_> {
         let coerced = carried.into_iter().zip(&assumed.forms).map(|(value, form)| self.coerce(value, form.optional));
         let coerced: Vec<Value> = coerced.try_collect()?;
         let (forms, next) = self.flatten_all(&coerced)?;
-        Ok(Attempt { varying, current, again: again.unwrap_or_else(always), forms, next, items, optional })
+        Ok(Attempt { varying, current, again: again.unwrap_or_else(always), forms, next, items, appended, optional })
     }
 
     /// What of an assumption still holds after an iteration.

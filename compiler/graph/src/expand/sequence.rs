@@ -1,7 +1,8 @@
 //! Lists of tensors, written in tensors.
 
 use itertools::Itertools;
-use kiln_tensor::{DType, Dim, Shape};
+use kiln_tensor::{DType, Dim, Shape, Symbol};
+use rustc_hash::FxHashSet;
 
 use super::{Builder, Iteration, MAX_RANK, Result, ensure, invalid, replaced};
 use crate::formula::ReduceOp;
@@ -55,6 +56,15 @@ impl Items {
         }
     }
 
+    /// Forgets the sizes that mention symbols which go out of scope.
+    pub(super) fn forget_sizes(&mut self, symbols: &FxHashSet<Symbol>) {
+        if let Items::Ranked(sizes) = self {
+            for size in sizes {
+                size.take_if(|size| size.symbols().iter().any(|symbol| symbols.contains(symbol)));
+            }
+        }
+    }
+
     fn uniform_shape(&self) -> Option<Shape> {
         if let Items::Ranked(sizes) = self { sizes.iter().cloned().collect() } else { None }
     }
@@ -78,30 +88,28 @@ impl Sequence {
         count: Dim,
         items: impl Fn(&mut Builder, Dim) -> Result<Vec<Array>>,
     ) -> Result<Vec<Value>> {
-        let append = |b: &mut Builder, position: Dim, sequences: &[Value]| {
-            let items = items(b, position)?;
-            let append = |(&sequence, item)| {
-                let sequence = b.as_sequence(sequence)?;
-                let longer = sequence.insert(b, &sequence.len(), item)?;
-                Ok(b.sequence(longer))
+        let as_sequences = |b: &mut Builder, position: Dim| -> Result<Vec<Sequence>> {
+            Ok(items(b, position)?.into_iter().map(|item| Sequence::Listed(item.dtype(), vec![item])).collect())
+        };
+        let Some(count) = count.as_usize().filter(|&count| count <= MAX_LISTED) else {
+            let step = |b: &mut Builder, position, _: &[Value]| {
+                Ok(Iteration { appended: as_sequences(b, position)?, ..Iteration::default() })
             };
-            sequences.iter().zip(items).map(append).collect::<Result<Vec<Value>>>()
+            let joined = b.repeat(count, None, &[], step)?.joined;
+            return Ok(joined.into_iter().map(|sequence| b.sequence(sequence)).collect());
         };
         // A trial tells the element types.
         let mark = b.mark();
-        let any_position = if count.at_least(1) { Dim::ZERO } else { b.fresh_symbol(false).into() };
+        let any_position = if count > 0 { Dim::ZERO } else { b.fresh_symbol(false).into() };
         let dtypes = items(b, any_position)?.iter().map(Array::dtype).collect_vec();
         b.undo(&mark);
-        let empty = dtypes.into_iter().map(|dtype| b.sequence(Sequence::Listed(dtype, Vec::new()))).collect_vec();
-        match count.as_usize().filter(|&count| count <= MAX_LISTED) {
-            Some(count) => (0..count).try_fold(empty, |sequences, position| append(b, position.into(), &sequences)),
-            None => {
-                let step = |b: &mut Builder, position, sequences: &[Value]| {
-                    Ok(Iteration { carried: append(b, position, sequences)?, ..Iteration::default() })
-                };
-                Ok(b.repeat(count, None, &empty, step)?.carried)
+        let mut sequences = dtypes.into_iter().map(|dtype| Sequence::Listed(dtype, Vec::new())).collect_vec();
+        for position in 0..count {
+            for (sequence, next) in sequences.iter_mut().zip(as_sequences(b, position.into())?) {
+                *sequence = sequence.extend(b, next)?;
             }
         }
+        Ok(sequences.into_iter().map(|sequence| b.sequence(sequence)).collect())
     }
 
     /// The element type.
@@ -148,12 +156,17 @@ impl Sequence {
     /// The sequence with another item, at a position that the caller knows to be at most its length.
     pub fn insert(&self, b: &mut Builder, position: &Dim, item: Array) -> Result<Sequence> {
         ensure!(item.dtype() == self.dtype(), "a sequence of {} cannot hold {}", self.dtype(), item.ty());
-        self.splice(b, position, 0, vec![item])
+        self.splice(b, position, 0, Sequence::Listed(self.dtype(), vec![item]))
+    }
+
+    /// The sequence followed by another of the same element type.
+    pub fn extend(&self, b: &mut Builder, more: Sequence) -> Result<Sequence> {
+        self.splice(b, &self.len(), 0, more)
     }
 
     /// The sequence without the item at a position that the caller knows to exist.
     pub fn erase(&self, b: &mut Builder, position: &Dim) -> Result<Sequence> {
-        self.splice(b, position, 1, Vec::new())
+        self.splice(b, position, 1, Sequence::Listed(self.dtype(), Vec::new()))
     }
 
     /// The items, which must have one shape, along a new first axis.
@@ -234,13 +247,15 @@ impl Sequence {
     }
 
     /// The sequence with `added` in the place of `removed` items from `position` on.
-    fn splice(&self, b: &mut Builder, position: &Dim, removed: usize, added: Vec<Array>) -> Result<Sequence> {
-        if let (Sequence::Listed(dtype, items), Some(at)) = (self, position.as_usize()) {
+    fn splice(&self, b: &mut Builder, position: &Dim, removed: usize, added: Sequence) -> Result<Sequence> {
+        if let (Sequence::Listed(dtype, items), Sequence::Listed(_, added), Some(at)) =
+            (self, &added, position.as_usize())
+        {
             let (before, after) =
                 items.get(..at).zip(items.get(at + removed..)).ok_or_else(|| invalid!("there is no item {at}"))?;
-            return Ok(Sequence::Listed(*dtype, [before, &added, after].concat()));
+            return Ok(Sequence::Listed(*dtype, [before, added, after].concat()));
         }
-        let (old, new) = (self.pack(b)?, Sequence::Listed(self.dtype(), added).pack(b)?);
+        let (old, new) = (self.pack(b)?, added.pack(b)?);
         let rows = [position.clone(), position + removed];
         let offsets = [old.start(b, &rows[0])?, old.start(b, &rows[1])?];
         let mut splice = |old: &Array, [from, to]: [Dim; 2], new: Array| {
@@ -256,6 +271,17 @@ impl Sequence {
 }
 
 impl Packed {
+    /// Its elements and its shapes as vectors. Joining those of two sequences joins the sequences.
+    pub(super) fn to_vectors(&self, b: &mut Builder) -> Result<[Array; 2]> {
+        Ok([self.elements.clone(), b.reshape(&self.shapes, [self.shapes.shape().count()])?])
+    }
+
+    /// Undoes [`Packed::to_vectors`].
+    pub(super) fn from_vectors(b: &mut Builder, [elements, entries]: [Array; 2], items: Items) -> Result<Packed> {
+        let shape = Shape::from([entries.shape()[0].div_floor(MAX_RANK), MAX_RANK.into()]);
+        Ok(Packed { elements, shapes: b.compute(&shape, |i| entries.at(&[shape.offset(i)]))?, items })
+    }
+
     /// The shape of every item. That of scalars could come from a declared rank alone, and so be wrong.
     fn trusted_shape(&self) -> Option<Shape> {
         self.items.uniform_shape().filter(|shape| !shape.is_empty())

@@ -18,8 +18,8 @@ pub struct Emitter<'b> {
     pub(super) arrays: FxHashMap<usize, Val<'b>>,
     /// The arrays that are likely to be far from the processor, so that accesses fetch what lies ahead of them.
     pub distant: Vec<usize>,
-    /// The addresses ahead of which something has been fetched.
-    pub(super) fetched: RefCell<FxHashSet<ValueId>>,
+    /// The lines ahead of which something has been fetched: an array, a run-time offset and a number of lines.
+    pub(super) fetched: RefCell<FxHashSet<(usize, ValueId, i64)>>,
     pub(super) fault: Val<'b>,
 }
 

@@ -47,6 +47,9 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], results: &[TensorType]) -> Result
     for dim in dims {
         arguments.push(size(dim)? as u64);
     }
+    if let Op::Routine(routine) = op {
+        arguments.extend([machine.allocate_zeroed(size(&routine.scratch)? as usize)?, 0, 1]);
+    }
     if machine.call(&name, &arguments)? != 0 {
         return Err(EvaluateError::IndexOutOfRange);
     }

@@ -8,11 +8,14 @@ use super::element::{Batch, Point};
 use super::indices::Spread;
 use super::{Emitter, Indices, from_storage, to_storage};
 use crate::Expr;
+use crate::formula::MapOp;
 
 /// How many bytes ahead of an access to fetch: what arrives during the latency of memory.
 const LOOKAHEAD: usize = 4096;
+/// The bytes that one fetch brings.
+const LINE: usize = 64;
 /// Up to this stride, loading whole vectors and picking lanes beats a gather.
-const SHORT_STRIDE: usize = 4;
+pub(super) const SHORT_STRIDE: usize = 4;
 
 impl<'b> Emitter<'b> {
     /// The address in the first lane. The constant is added last, where it folds into the access.
@@ -22,9 +25,11 @@ impl<'b> Emitter<'b> {
         self.arrays[&id].element(scalar, varying).element(scalar, constant)
     }
 
-    /// Gives back the address of a vector access, having fetched what lies ahead of it if the array is distant.
-    fn streaming(&self, id: usize, address: Val<'b>) -> Val<'b> {
-        if self.distant.contains(&id) && self.fetched.borrow_mut().insert(address.id()) {
+    /// The address of a vector access, having fetched what lies ahead of it if the array is distant.
+    fn streaming(&self, indices: &Indices<'b>, id: usize, dtype: DType, offset: &Dim) -> Val<'b> {
+        let (address, (varying, constant)) = (self.address_in(indices, id, dtype, offset), indices.first_lane(offset));
+        let line = constant.div_euclid((LINE / dtype.size()) as i64);
+        if self.distant.contains(&id) && self.fetched.borrow_mut().insert((id, varying.id(), line)) {
             address.offset(LOOKAHEAD).prefetch(1);
         }
         address
@@ -40,7 +45,8 @@ impl<'b> Batch<'_, 'b> {
             match point.indices.spread(&offset) {
                 Spread::Uniform => address().load_masked(scalar, point.scalar_mask()),
                 Spread::Strided(stride) if stride == 1 => {
-                    self.emitter.streaming(id, address()).load_masked(scalar.x(point.lanes), point.mask())
+                    let address = self.emitter.streaming(&point.indices, id, dtype, &offset);
+                    address.load_masked(scalar.x(point.lanes), point.mask())
                 }
                 Spread::Strided(stride) if let Some(stride @ 2..=SHORT_STRIDE) = stride.as_usize() => {
                     load_every(stride, address(), scalar.x(point.lanes), point.mask())
@@ -69,13 +75,16 @@ impl<'b> Batch<'_, 'b> {
 
     pub fn assign(&mut self, target: &Expr, value: &Expr) {
         let (id, offset) = target.as_flat_load().expect("the target is a load");
+        // A store rounds, so nothing need do that before it.
+        let unrounded = value.as_map(MapOp::RoundingCast).filter(|_| value.dtype() == target.dtype());
+        let value = unrounded.map(|args| &args[0]).filter(|arg| arg.dtype() == DType::F32).unwrap_or(value);
         for (value, point) in izip!(self.value(value), &self.points) {
             let bits = to_storage(target.dtype(), value);
-            let address = || self.emitter.address_in(&point.indices, id, target.dtype(), &offset);
             match point.indices.spread(&offset) {
-                Spread::Uniform => address().store(bits),
+                Spread::Uniform => self.emitter.address_in(&point.indices, id, target.dtype(), &offset).store(bits),
                 Spread::Strided(stride) if stride == 1 => {
-                    self.emitter.streaming(id, address()).store_masked(bits.splat(point.lanes), point.mask())
+                    let address = self.emitter.streaming(&point.indices, id, target.dtype(), &offset);
+                    address.store_masked(bits.splat(point.lanes), point.mask())
                 }
                 _ => self.emitter.arrays[&id].scatter(point.indices.value(&offset), bits, point.mask()),
             }

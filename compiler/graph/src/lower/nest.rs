@@ -1,8 +1,10 @@
 //! The shape of the loops around an assignment.
 
+use kiln_loops::Scalar;
 use kiln_tensor::{Dim, Var};
 
 use super::Assignment;
+use super::memory::SHORT_STRIDE;
 use crate::Expr;
 use crate::formula::Kind;
 
@@ -37,7 +39,7 @@ impl Nest {
 
     /// [`Nest::plain`], unrolled where a processor with `registers` vector registers gains by it.
     pub fn unrolled(assignment: &Assignment, lanes: usize, registers: usize) -> Nest {
-        let plain = Nest::plain(assignment, lanes);
+        let plain = Nest::plain(assignment, lanes * narrowness(assignment, lanes));
         let (lanes, is_small) = (plain.lanes, assignment.value.parts().len() <= SMALL_BODY);
         let mut outer = assignment.vars.iter().rev().filter(|&var| Some(var) != plain.vector.as_ref());
         let jam = match (&plain.vector, assignment.value.reduces()) {
@@ -68,6 +70,16 @@ impl Nest {
     }
 }
 
+/// How many times more lanes than `lanes` fill a register, where a long run of narrow elements is mapped in order.
+fn narrowness(assignment: &Assignment, lanes: usize) -> usize {
+    let (value, Some(var)) = (&assignment.value, assignment.vars.last()) else { return 1 };
+    let in_order = |offset: &Dim| offset.stride(var).is_some_and(|stride| stride == 0 || stride == 1);
+    let varying = value.parts().into_iter().filter(|part| part.depends_on(var)).chain([assignment.target.clone()]);
+    let factor = 4 / varying.map(|part| Scalar::computing(part.dtype()).size()).fold(1, usize::max).min(4);
+    let is_long = var.extent.estimate() >= (lanes * factor) as i64;
+    if is_long && !value.reduces() && value.offsets().iter().all(in_order) { factor } else { 1 }
+}
+
 /// The unroll factor up to `most` that takes the fewest steps, counting those of the remainder.
 fn factor_of(extent: &Dim, most: usize) -> usize {
     let steps = |extent: usize, factor: usize| extent / factor + extent % factor;
@@ -76,8 +88,8 @@ fn factor_of(extent: &Dim, most: usize) -> usize {
 
 /// The cost for each element of evaluating `expr` with `var` across lanes, where a gather costs one for each lane.
 pub(super) fn vector_cost(expr: &Expr, var: &Var, lanes: usize) -> usize {
-    let contiguous = |offset: &Dim| offset.stride(var).is_some_and(|stride| stride == 0 || stride == 1);
-    let loads: usize = expr.offsets().iter().map(|offset| if contiguous(offset) { 1 } else { lanes }).sum();
+    let vectors = |offset: &Dim| offset.stride(var)?.as_usize().filter(|&stride| stride <= SHORT_STRIDE);
+    let loads: usize = expr.offsets().iter().map(|offset| vectors(offset).map_or(lanes, |count| count.max(1))).sum();
     (loads + 1) * lanes / var.extent.estimate().clamp(1, lanes as i64) as usize
 }
 

@@ -1,6 +1,6 @@
-//! Cuts an assignment where a concatenation changes its source, so that each piece evaluates only its own.
+//! Cuts an assignment where a concatenation changes its source or an index turns round, so that each piece is regular.
 
-use kiln_tensor::{Dim, Var};
+use kiln_tensor::{Atom, Dim, Var};
 
 use super::Assignment;
 use crate::formula::Kind;
@@ -15,7 +15,11 @@ impl Assignment {
     pub fn into_pieces(self) -> Vec<Assignment> {
         let (mut pending, mut pieces) = (vec![self], Vec::new());
         while let Some(piece) = pending.pop() {
-            match piece.find_cut().filter(|_| pending.len() + pieces.len() + 1 < MOST_PIECES) {
+            match piece
+                .find_cut()
+                .or_else(|| piece.find_turn())
+                .filter(|_| pending.len() + pieces.len() + 1 < MOST_PIECES)
+            {
                 Some((position, cut)) => {
                     let end = piece.vars[position].extent.clone();
                     pending
@@ -45,6 +49,27 @@ impl Assignment {
                 outside.as_number().is_none() && !cut.has_vars() && is_long(&var.extent - &cut) && is_long(cut.clone());
             applies.then_some((position, cut))
         })
+    }
+
+    /// Its innermost variable, and a value of it at which a minimum or maximum in an address changes sides. Such loads
+    /// are gathers, and most of a padded row is contiguous.
+    fn find_turn(&self) -> Option<(usize, Dim)> {
+        let var = self.vars.last().filter(|var| var.extent.estimate() >= SHORTEST_RUN && !self.value.reduces())?;
+        let mut found = None;
+        let mut examine = |atom: &Atom| {
+            let (Atom::Min(a, b) | Atom::Max(a, b)) = atom else { return false };
+            let Some(slope) = (a - b).stride(var).and_then(|slope| slope.as_i64()).filter(|&slope| slope != 0) else {
+                return false;
+            };
+            let distance = (var.index() * slope - (a - b)) * slope.signum();
+            // Where both sides are equal, either piece will do.
+            let cuts = [distance.div_ceil(slope.abs()), distance.div_floor(slope.abs()) + 1];
+            found = cuts.into_iter().find(|cut| !cut.has_vars() && cut.at_least(0) && cut.at_most(&var.extent));
+            found.take_if(|cut| *cut == 0 || *cut == var.extent);
+            found.is_some()
+        };
+        self.value.offsets().iter().any(|offset| offset.any(&mut examine));
+        Some((self.vars.len() - 1, found?))
     }
 
     /// The part in which one variable runs from `start` to `end`.

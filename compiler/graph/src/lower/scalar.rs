@@ -108,13 +108,16 @@ fn extreme<'b>(op: BinaryOp, args: &[Expr], x: Val<'b>, y: Val<'b>) -> Val<'b> {
     match (never_nan(&args[0]), never_nan(&args[1])) {
         (_, true) => x.binary(op, y),
         (true, false) => y.binary(op, x),
-        (false, false) => y.ne(y).select(y, x.binary(op, y)),
+        // With `y` in the place of this NaN, LLVM would merge the two choices and lose the instruction.
+        (false, false) => y.eq(y).select(x.binary(op, y), f64::NAN),
     }
 }
 
 fn cast(x: Val, to: DType, saturate: bool) -> Val {
     if to.is_narrow_float() {
         math::widen(to, math::narrow(to, x.cast(Scalar::F32), saturate))
+    } else if to.is_float() && x.scalar() == Scalar::Bool {
+        x.select(x.builder().int(Scalar::storing(to), 1), 0)
     } else if to.is_integer() && to.size() < 4 && x.scalar().is_float() {
         // Out of range, other runtimes wrap the 32-bit result.
         wrap(x.cast(Scalar::I32).cast(Scalar::storing(to)), to)

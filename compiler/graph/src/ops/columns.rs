@@ -3,7 +3,7 @@
 use super::conv::{Convolution, Groups, biased};
 use super::interpolate::{Filter, Taps, zero_outside};
 use super::prelude::*;
-use super::window::{Window, spatial, within};
+use super::window::{Fit, Window, spatial, within};
 
 operators! {
     /// Adds up overlapping blocks, given as columns, into images.
@@ -20,7 +20,7 @@ impl Expand for Col2Im {
         ensure!(sizes.len() == block.len(), "image_shape and block_shape differ in length");
         b.check_shape(&block)?;
         let slides =
-            Window::explicit(&[], &self.strides, &self.dilations, &self.pads).slides(b, &sizes, &block, false)?;
+            Window::explicit(&[], &self.strides, &self.dilations, &self.pads).slides(b, &sizes, &block, Fit::Inside)?;
         let places: Shape = slides.iter().map(|slide| &slide.places).collect();
         b.require_equal(columns, places.count(), "the number of columns differs from the number of blocks")?;
         let channels = b.exact_quotient(rows, block.count(), "the rows do not divide into blocks")?;

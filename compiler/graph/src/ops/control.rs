@@ -1,8 +1,10 @@
 //! Operators that run subgraphs.
 
+use itertools::Either::{Left, Right};
+
 use super::prelude::*;
-use crate::expand::{Iteration, OpError, Repeated};
-use crate::{Graph, Value};
+use crate::expand::{Iteration, OpError, Repeated, Sequence};
+use crate::{Graph, Op, Value};
 
 operators! {
     /// Runs one of two graphs.
@@ -39,11 +41,28 @@ pub(super) fn run(b: &mut Builder, call: &Call, graph: &Graph, inputs: Vec<Value
 fn iteration(b: &Builder, outputs: &[Value], carried: usize) -> Result<Iteration> {
     let (carried, items) = outputs.split_at_checked(carried).ok_or_else(|| invalid!("the body has too few outputs"))?;
     let items = items.iter().map(|&item| b.as_tensor(item)).try_collect()?;
-    Ok(Iteration { again: None, carried: carried.to_vec(), items })
+    Ok(Iteration { carried: carried.to_vec(), items, ..Iteration::default() })
 }
 
 fn results(repeated: Repeated) -> Results {
     Results(repeated.carried.into_iter().chain(repeated.stacks.iter().map(Array::value)).collect())
+}
+
+/// The carried values, with `make(sequence)` inserted at the position of each growing sequence.
+fn with_sequences(
+    b: &mut Builder,
+    carried: &[Value],
+    growing: &[Option<Sequence>],
+    mut make: impl FnMut(&mut Builder, &Sequence) -> Result<Sequence>,
+) -> Result<Vec<Value>> {
+    let mut values = carried.to_vec();
+    for (position, sequence) in growing.iter().enumerate() {
+        if let Some(sequence) = sequence {
+            let made = make(b, sequence)?;
+            values.insert(position, b.sequence(made));
+        }
+    }
+    Ok(values)
 }
 
 impl Expand for If {
@@ -51,6 +70,29 @@ impl Expand for If {
         let condition = b.only_element(&call.input(0)?, "the condition")?;
         let graph = |holds| if holds { &self.then_branch } else { &self.else_branch };
         b.branch(&condition, |b, holds| run(b, call, graph(holds), Vec::new())).map(Results)
+    }
+}
+
+impl Loop {
+    /// Whether the body does nothing with its input at this position but append to it and pass it on.
+    fn only_appends_to(&self, position: usize) -> bool {
+        let (body, mut value) = (&self.body, self.body.inputs().nth(position));
+        while let Some(sequence) = value {
+            let outputs = body.outputs.iter().positions(|port| port.value == sequence).collect_vec();
+            let users = body.users(body.producer(sequence)).unique().collect_vec();
+            let (&[user], []) = (&users[..], &outputs[..]) else {
+                return users.is_empty() && outputs == [position - 1];
+            };
+            let appends = match (&body[user].op, &body[user].inputs().collect_vec()[..]) {
+                (Op::Onnx(op), [_]) => op.domain.is_empty() && op.op_type == "Identity",
+                (Op::Onnx(op), [first, _]) => {
+                    op.domain.is_empty() && op.op_type == "SequenceInsert" && *first == sequence
+                }
+                _ => false,
+            };
+            value = body.results(user).next().filter(|_| appends);
+        }
+        false
     }
 }
 
@@ -63,15 +105,28 @@ impl Expand for Loop {
         // With only a count, the body's condition is ignored. With neither, nothing else could end the loop.
         let obeys_body = start.is_some() || most.is_none();
         let condition_shape = vec![Dim::ONE; condition.map_or(0, |condition| condition.rank())];
-        let repeated = b.repeat(trips, start, &initial, |b, number, carried| {
+        // A sequence that only grows is not carried: each iteration appends to an empty one, and the loop joins those.
+        let grows = |(position, &value)| b.as_sequence(value).ok().filter(|_| self.only_appends_to(2 + position));
+        let growing: Vec<Option<Sequence>> = initial.iter().enumerate().map(grows).collect();
+        let separate = |values: &[Value]| -> (Vec<Value>, Vec<Value>) {
+            let side = |(&value, grows): (_, &Option<_>)| if grows.is_some() { Right(value) } else { Left(value) };
+            values.iter().zip(&growing).partition_map(side)
+        };
+        let mut repeated = b.repeat(trips, start, &separate(&initial).0, |b, number, carried| {
             let number = b.scalar(Expr::index(number))?;
             let holds = b.compute(condition_shape.clone(), |_| Expr::int(DType::Bool, 1))?;
-            let outputs = run(b, call, &self.body, [&[number.value(), holds.value()], carried].concat())?;
+            let values = with_sequences(b, carried, &growing, |_, old| Ok(Sequence::Listed(old.dtype(), Vec::new())))?;
+            let outputs = run(b, call, &self.body, [vec![number.value(), holds.value()], values].concat())?;
             let (&again, outputs) = outputs.split_first().ok_or_else(|| invalid!("the body has no outputs"))?;
             let again = obeys_body.then(|| b.only_element(&b.as_tensor(again)?, "the condition")).transpose()?;
-            Ok(Iteration { again, ..iteration(b, outputs, carried.len())? })
-        });
-        repeated.map(results)
+            let Iteration { carried, items, .. } = iteration(b, outputs, initial.len())?;
+            let (carried, appended) = separate(&carried);
+            let appended = appended.into_iter().map(|value| b.as_sequence(value)).try_collect()?;
+            Ok(Iteration { again, carried, items, appended })
+        })?;
+        let extended = |b: &mut Builder, old: &Sequence| old.extend(b, repeated.joined.remove(0));
+        repeated.carried = with_sequences(b, &repeated.carried, &growing, extended)?;
+        Ok(results(repeated))
     }
 }
 
@@ -138,7 +193,7 @@ impl Scan {
             for row in &mut rows[states..] {
                 *row = b.narrow(row, 0, 0, &length)?;
             }
-            let Repeated { carried, stacks } = self.scan(b, call, &rows, states)?;
+            let Repeated { carried, stacks, .. } = self.scan(b, call, &rows, states)?;
             let mut items: Vec<Array> = carried.into_iter().map(|state| b.as_tensor(state)).try_collect()?;
             for stack in stacks {
                 let zero = Expr::int(stack.dtype(), 0);

@@ -1,7 +1,7 @@
 //! Convolution.
 
 use super::prelude::*;
-use super::window::{Slide, Window, padded, positions, spatial};
+use super::window::{Fit, Slide, Window, padded, positions, spatial};
 
 operators! {
     /// Convolves groups of channels with filters, and adds a bias to each output channel.
@@ -60,7 +60,7 @@ impl Convolution {
     pub(crate) fn new(b: &mut Builder, window: &Window, group: i64, x: &Array, w: &Array) -> Result<Convolution> {
         let problem = format!("weights of shape {} do not fit an input of shape {}", w.shape(), x.shape());
         ensure!(x.rank() == w.rank(), "{problem}");
-        let slides = window.slides(b, spatial(x)?, spatial(w)?, false)?;
+        let slides = window.slides(b, spatial(x)?, spatial(w)?, Fit::Inside)?;
         let outputs = Groups::share(b, &w.shape()[0], group)?;
         b.require_equal(&x.shape()[1], &w.shape()[1] * group, &problem)?;
         let groups = Groups { count: group, inputs: w.shape()[1].clone(), outputs };

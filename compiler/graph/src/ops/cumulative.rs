@@ -3,7 +3,10 @@
 use kiln_loops::math;
 
 use super::prelude::*;
-use super::routines::{LANES, Val, routine};
+use super::routines::{Val, routine};
+
+/// The most totals that advance together, so that they stay in the nearest cache while memory is read in order.
+const WIDEST_STRIP: usize = 1024;
 
 operators! {
     /// Which elements a running total covers: those up to each one, or from it on, with or without itself.
@@ -30,18 +33,30 @@ impl Prefix {
         ensure!(MapOp::Add.accepts(x.dtype()), "{} are not numbers", x.dtype());
         let (shape, axis) = (x.shape(), axis(along, x.rank())?);
         let (outer, inner): (Dim, Dim) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
-        let lanes = if inner == 1 { 1 } else { LANES };
-        let [totals] = routine(b, "accumulate", [x], [x.ty().clone()], |f, [x], [totals]| {
-            let (length, inner) = (f.size(&shape[axis]), f.size(inner));
-            f.each(f.size(outer), |block| {
-                f.code().for_range(0, inner, lanes, |column| {
-                    let mask = Some(f.code().lanes_below(lanes, inner - column));
-                    f.fold(length, x.number(identity).splat(lanes), |step, before| {
-                        let position = if self.reverse { length - 1 - step } else { step };
-                        let at = (block * length + position) * inner + column;
-                        let after = combine(before, x.get_lanes(at, lanes, mask));
-                        totals.set_masked(at, if self.exclusive { before } else { after }, mask);
-                        after
+        let strip = inner.minimum(WIDEST_STRIP);
+        let [totals] = routine(b, "accumulate", [x], [x.ty().clone()], |f, [data], [totals]| {
+            let (length, strips) = (&shape[axis], inner.div_ceil(WIDEST_STRIP));
+            let running = f.scratch(if x.dtype().is_narrow_float() { DType::F32 } else { x.dtype() }, &strip);
+            f.each_shared(outer * &strips, (length * &strip).div_ceil(4), |task| {
+                let [length, strips, stride] = [length, &strips, &inner].map(|size| f.size(size));
+                let (block, first) = (task / strips, task % strips * WIDEST_STRIP);
+                let advance = |step, column, before| {
+                    let position = if self.reverse { length - 1 - step } else { step };
+                    let at = (block * length + position) * stride + first + column;
+                    let after = combine(before, data.get_lanes(at, Val::lanes(before), None));
+                    totals.set(at, if self.exclusive { before } else { after });
+                    after
+                };
+                let initial = running.number(identity);
+                if inner == 1 {
+                    f.fold(length, initial, |step, before| advance(step, f.size(0), before));
+                    return;
+                }
+                let width = (stride - first).min(WIDEST_STRIP);
+                running.in_vectors(width, |column, lanes| running.set(column, initial.splat(lanes)));
+                f.each(length, |step| {
+                    running.in_vectors(width, |column, lanes| {
+                        running.set(column, advance(step, column, running.get_lanes(column, lanes, None)));
                     });
                 });
             });

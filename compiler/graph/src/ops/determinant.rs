@@ -37,10 +37,11 @@ impl Expand for Det {
         ensure!(x.dtype().is_float(), "{} are not floats", x.dtype());
         let size = b.require_equal(rows, columns, "the matrices are not square")?;
         let precise = b.cast(&x, DType::F64)?;
-        let results = [TensorType::new(DType::F64, batch), TensorType::new(DType::F64, [size.clone(), size.clone()])];
-        let [determinants, _] = routine(b, "determinant", [&precise], results, |f, [x], [determinants, scratch]| {
-            let size = f.size(&size);
-            f.each(f.size(batch.iter().product::<Dim>()), |matrix| {
+        let result = TensorType::new(DType::F64, batch);
+        let [determinants] = routine(b, "determinant", [&precise], [result], |f, [x], [determinants]| {
+            let scratch = f.scratch(DType::F64, &size * &size);
+            f.each_shared(batch.iter().product::<Dim>(), &size * &size * 16, |matrix| {
+                let size = f.size(&size);
                 scratch.copy_from(x.skip(matrix * size * size), size * size);
                 determinants.set(matrix, eliminate(f, scratch, size));
             });

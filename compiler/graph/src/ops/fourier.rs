@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 use std::ops::Mul;
 
 use super::prelude::*;
-use super::routines::{int64s, routine};
+use super::routines::routine;
 use super::sort::move_axis;
 
 operators! {
@@ -56,12 +56,11 @@ fn radix_two(b: &mut Builder, x: &Array, sign: i64) -> Result<Array> {
     let (rows, length) = (x.shape()[..x.rank() - 2].iter().product::<Dim>(), &x.shape()[x.rank() - 2]);
     let root = |i: &[Dim]| Complex::turn(Expr::index(&i[0] * sign), length).part(i);
     let roots = b.compute([length.div_floor(2), 2.into()], root)?;
-    let results = [x.ty().clone(), int64s([length.clone()])];
-    let [spectrum, _] = routine(b, "fourier", [x, &roots], results, |f, [x, roots], [spectrum, reversed]| {
-        let length = f.size(length);
+    let [spectrum] = routine(b, "fourier", [x, &roots], [x.ty().clone()], |f, [x, roots], [spectrum]| {
+        let (reversed, cost, length) = (f.scratch(DType::I64, length), length * 64, f.size(length));
         reversed.set(0, 0);
         f.code().for_range(1, length, 1, |at| reversed.set(at, reversed.get(at / 2) / 2 + at % 2 * (length / 2)));
-        f.each(f.size(rows), |row| {
+        f.each_shared(rows, cost, |row| {
             let (x, y) = (x.skip(row * length * 2), spectrum.skip(row * length * 2));
             f.each(length, |at| y.set(at * 2, x.get_lanes(reversed.get(at) * 2, 2, None)));
             f.code().repeat(&[f.size(1)], |carried| {

@@ -34,15 +34,10 @@ impl<'b> Heap<'_, 'b> {
         self.build(size);
     }
 
-    /// Puts `item` in the place of the root of a heap that is not empty.
-    pub(crate) fn replace_root(&self, item: Val<'b>, size: Val<'b>) {
-        self.sink(item, self.frame.size(0), size);
-    }
-
     /// Moves the root of a heap that is not empty to its last slot, which leaves the heap, and gives it.
     pub(crate) fn pop(&self, size: Val<'b>) -> Val<'b> {
         let root = self.slots.get(0);
-        self.replace_root(self.slots.get(size - 1), size - 1);
+        self.sink(self.slots.get(size - 1), self.frame.size(0), size - 1);
         self.slots.set(size - 1, root);
         root
     }

@@ -81,8 +81,8 @@ impl Trie {
         let result = TensorType::new(DType::F32, replaced(x.shape(), rows.len(), width));
         let [counts] = routine(b, "count_ngrams", operands, [result], |f, operands, [counts]| {
             let [x, tokens, edges, children, columns] = operands;
-            let (length, width) = (f.size(&length[0]), f.size(width));
-            f.each(f.size(rows.iter().product::<Dim>()), |row| {
+            f.each_shared(rows.iter().product::<Dim>(), &length[0] * 128, |row| {
+                let (length, width) = (f.size(&length[0]), f.size(width));
                 let (x, counts) = (x.skip(row * length), counts.skip(row * width));
                 f.each(width, |column| counts.set(column, 0));
                 f.each(length.min(max_skip) + 1, |skip| {

@@ -1,8 +1,10 @@
 //! Pooling: reductions over a sliding window, or over all of the spatial axes.
 
+use std::ops::Range;
+
 use super::prelude::*;
 use super::reduce::mean;
-use super::window::{Slide, Window, padded, positions, spatial, within};
+use super::window::{Fit, Slide, Window, positions, spatial, within};
 
 operators! {
     /// The greatest element of each window and, on request, its offset in the input.
@@ -19,10 +21,15 @@ operators! {
     GlobalLpPool { p: i64 = 2 }
 }
 
+/// Where this many windows share a row, it pays to pool the rows first and store them.
+const SEPARATED_OVERLAP: i64 = 5;
+
 /// The index maps of a pooling.
 pub(crate) struct Pooling {
     slides: Vec<Slide>,
     kernel: Vec<Dim>,
+    /// The spatial sizes of the data.
+    sizes: Shape,
     /// The shape of the result.
     pub(crate) shape: Shape,
 }
@@ -32,23 +39,56 @@ impl Pooling {
     pub(crate) fn new(b: &mut Builder, window: &Window, ceil_mode: bool, x: &Array) -> Result<Pooling> {
         let sizes = spatial(x)?;
         let kernel = window.kernel(sizes.len())?;
-        let slides = window.slides(b, sizes, &kernel, ceil_mode)?;
+        let slides =
+            window.slides(b, sizes, &kernel, if ceil_mode { Fit::LastOverhangs } else { Fit::FirstOverhangs })?;
         let shape = x.shape()[..2].iter().chain(slides.iter().map(|slide| &slide.places)).collect();
-        Ok(Pooling { slides, kernel, shape })
+        Ok(Pooling { slides, kernel, sizes: sizes.into(), shape })
     }
 
-    /// Combines `element(index in the data)` over the window of the result's element `i`, padding included.
-    pub(crate) fn reduce(&self, op: ReduceOp, i: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) -> Expr {
-        Expr::reduce(op, &self.kernel, |k| element(&[&i[..2], &positions(&self.slides, &i[2..], k)].concat()))
+    /// Combines `element(index in the data)` over some spatial axes of the window at the index `i`, without the padding.
+    ///
+    /// Each row of the window is a reduction of its own, which the windows above and below it can share.
+    fn reduce(&self, op: ReduceOp, axes: Range<usize>, i: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) -> Expr {
+        let (rows, row) = self.kernel[axes.clone()].split_at(axes.len() - 1);
+        let window = 2 + axes.start..2 + axes.end;
+        Expr::reduce(op, rows, |outer| {
+            Expr::reduce(op, row, |inner| {
+                let place = positions(&self.slides[axes.clone()], &i[window.clone()], &[outer, inner].concat());
+                let value = element(&spliced(i, window, &place));
+                let identity = op.identity(value.dtype());
+                Expr::guard(within(&place, &self.sizes[axes]), value, identity)
+            })
+        })
+    }
+
+    /// Combines `term` of each element of each window, and applies `finish` to the total and its index.
+    fn apply(
+        &self,
+        b: &mut Builder,
+        op: ReduceOp,
+        x: &Array,
+        term: impl FnOnce(Expr) -> Expr,
+        finish: impl FnOnce(Expr, &[Dim]) -> Expr,
+    ) -> Result<Array> {
+        let last = self.kernel.len() - 1;
+        // How many windows read each element.
+        let overlap = |slide: &Slide| slide.kernel.estimate() / slide.stride;
+        if self.slides[..last].iter().map(overlap).max() < Some(SEPARATED_OVERLAP) {
+            return b.compute(&self.shape, |i| finish(self.reduce(op, 0..last + 1, i, |at| term(x.at(at))), i));
+        }
+        let across = b.compute(replaced(x.shape(), 2 + last, &self.shape[2 + last]), |i| {
+            self.reduce(op, last..last + 1, i, |at| term(x.at(at)))
+        })?;
+        b.compute(&self.shape, |i| finish(self.reduce(op, 0..last, i, |at| across.at(at)), i))
     }
 
     /// The number of taps of the window of the result's element `i` that fall in the data, or also in its padding.
     ///
     /// ONNX's text does not say whether taps that `ceil_mode` puts past the padding count as padding. Models come from
     /// PyTorch, where they do not. It has no dilated mean, so that follows ONNX's reference, where they do.
-    pub(crate) fn count(&self, i: &[Dim], sizes: &[Dim], with_padding: bool) -> Dim {
+    fn count(&self, i: &[Dim], with_padding: bool, dtype: DType) -> Expr {
         if with_padding && self.slides.iter().any(|slide| slide.dilation > 1) {
-            return self.kernel.iter().product();
+            return number(self.kernel.iter().product::<Dim>(), dtype);
         }
         let along = |(slide, place, size): (&Slide, &Dim, &Dim)| {
             let (low, high) =
@@ -57,7 +97,8 @@ impl Pooling {
             let skipped = (low - &start).maximum(0).div_ceil(slide.dilation);
             (high - start).div_ceil(slide.dilation).minimum(&slide.kernel) - skipped
         };
-        itertools::izip!(&self.slides, &i[2..], sizes).map(along).product()
+        let factors = itertools::izip!(&self.slides, &i[2..], self.sizes.iter()).map(along);
+        factors.fold(Expr::int(dtype, 1), |count, factor| count * number(factor, dtype))
     }
 }
 
@@ -65,20 +106,18 @@ impl Expand for MaxPool {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
         let x = call.input(0)?;
         let pooling = Pooling::new(b, &self.window, self.ceil_mode, &x)?;
-        let lowest = ReduceOp::Max.identity(x.dtype());
-        let greatest = b.compute(&pooling.shape, |i| pooling.reduce(ReduceOp::Max, i, |at| padded(&x, at, lowest)))?;
+        let greatest = pooling.apply(b, ReduceOp::Max, &x, |x| x, |greatest, _| greatest)?;
         if !call.wants(1) {
             return Ok(greatest.into());
         }
-        let (none, sizes) = (ReduceOp::Min.identity(DType::I64), Shape::from(spatial(&x)?));
+        let (none, sizes) = (ReduceOp::Min.identity(DType::I64), &pooling.sizes);
         let offsets = b.compute(&pooling.shape, |i| {
-            let first = pooling.reduce(ReduceOp::Min, i, |at| {
+            let first = pooling.reduce(ReduceOp::Min, 0..sizes.len(), i, |at| {
                 let is_greatest = x.at(at).equals(greatest.at(i)) | x.at(at).differs(x.at(at));
-                let offset = is_greatest.select(Expr::index(sizes.offset(&at[2..])), &none);
-                Expr::guard(within(&at[2..], &sizes), offset, none.clone())
+                is_greatest.select(Expr::index(sizes.offset(&at[2..])), none)
             });
             let plane = Shape::from(&x.shape()[..2]).offset(&i[..2]) * sizes.count();
-            Expr::index(plane) + if self.storage_order { column_major(first, &sizes) } else { first }
+            Expr::index(plane) + if self.storage_order { column_major(first, sizes) } else { first }
         })?;
         Ok([greatest, offsets].into())
     }
@@ -98,10 +137,8 @@ impl AveragePool {
     /// The means of the windows of `x`.
     pub fn apply(&self, b: &mut Builder, x: &Array) -> Result<Array> {
         let pooling = Pooling::new(b, &self.window, self.ceil_mode, x)?;
-        b.compute(&pooling.shape, |i| {
-            let sum = pooling.reduce(ReduceOp::Sum, i, |at| widened(padded(x, at, Expr::int(x.dtype(), 0))));
-            let count = pooling.count(i, &x.shape()[2..], self.count_include_pad);
-            (&sum / number(count, sum.dtype())).cast(x.dtype())
+        pooling.apply(b, ReduceOp::Sum, x, widened, |sum, i| {
+            (&sum / pooling.count(i, self.count_include_pad, sum.dtype())).cast(x.dtype())
         })
     }
 }
@@ -141,8 +178,7 @@ impl Expand for LpPool {
         let (x, p) = (call.input(0)?, self.p);
         ensure!(p > 0, "p must be positive, not {p}");
         let pooling = Pooling::new(b, &self.window, self.ceil_mode, &x)?;
-        let term = |at: &[Dim]| magnitude(padded(&x, at, Expr::int(x.dtype(), 0)), p);
-        Ok(b.compute(&pooling.shape, |i| root(pooling.reduce(ReduceOp::Sum, i, term), p).cast(x.dtype()))?.into())
+        Ok(pooling.apply(b, ReduceOp::Sum, &x, |x| magnitude(x, p), |sum, _| root(sum, p).cast(x.dtype()))?.into())
     }
 }
 

@@ -90,11 +90,15 @@ impl Expand for ReverseSequence {
         let axes = axes(&[self.batch_axis, self.time_axis], x.rank())?;
         let (batch, time) = (axes[0], axes[1]);
         b.require_shape(&lengths, &x.shape()[batch..=batch], "sequence_lens")?;
-        let reversed = b.compute(x.shape(), |i| {
-            let (length, step) = (lengths.at(&i[batch..=batch]).cast(DType::I64), Expr::index(&i[time]));
-            let source = (step.lt(&length) | length.lt(0)).select(length - 1 - &step, step);
-            Expr::lookup(source, &x.shape()[time], |source| x.at(&replaced(i, time, source)))
-        });
-        Ok(reversed?.into())
+        Ok(reverse_each(b, &x, &lengths, batch, time)?.into())
     }
+}
+
+/// Reverses each entry of the axis `batch` along the axis `time`, up to its length.
+pub(crate) fn reverse_each(b: &mut Builder, x: &Array, lengths: &Array, batch: usize, time: usize) -> Result<Array> {
+    b.compute(x.shape(), |i| {
+        let (length, step) = (lengths.at(&i[batch..=batch]).cast(DType::I64), Expr::index(&i[time]));
+        let source = (step.lt(&length) | length.lt(0)).select(length - 1 - &step, step);
+        Expr::lookup(source, &x.shape()[time], |source| x.at(&replaced(i, time, source)))
+    })
 }

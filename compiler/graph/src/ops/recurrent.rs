@@ -4,6 +4,7 @@ use super::activation::{elu, hard_sigmoid, softplus};
 use super::prelude::*;
 use super::quantised::codes::{Codes, Quantised, quantise_dynamically};
 use super::quantised::integer::{per_column, real_matmul};
+use super::rearrange::reverse_each;
 use crate::Value;
 use crate::expand::Iteration;
 
@@ -357,17 +358,29 @@ impl Recurrence {
 
 impl Layer {
     /// The hidden state after every step if it is `wanted`, and then each tensor of the last state.
-    fn run(
+    fn run<C: Cell>(
         &self,
         b: &mut Builder,
-        cell: &impl Cell,
+        cell: &C,
         direction: usize,
         reversed: bool,
         activations: &[Activation],
         wanted: bool,
     ) -> Result<Vec<Option<Array>>> {
         let [steps, batch, _] = &self.x.shape()[..] else { unreachable!("X has rank 3") };
-        let projected = self.project(b, direction)?;
+        // Quantising couples the entries of a batch, so it matters which of their steps run together and what the ended
+        // ones hold. As in ONNX Runtime, all start at once, and the steps past the longest play no part.
+        let coupled = self.lengths.as_ref().filter(|_| C::IS_QUANTISED);
+        let aligned = |b: &mut Builder, x: &Array| match coupled {
+            Some(lengths) if reversed => reverse_each(b, x, lengths, 1, 0),
+            _ => Ok(x.clone()),
+        };
+        let mut x = aligned(b, &self.x)?;
+        if let Some(lengths) = coupled {
+            let longest = b.reduce(ReduceOp::Max, lengths, &[0], false)?.at(&[]).cast(DType::I64);
+            x = b.compute(x.shape(), |i| Expr::index(&i[0]).lt(longest).select(x.at(i), 0))?;
+        }
+        let (projected, backwards) = (self.project(b, &x, direction)?, reversed && coupled.is_none());
         let zero = Expr::int(self.x.dtype(), 0);
         let initial = |given: &Option<Array>| match given {
             Some(given) => b.row(given, &direction.into()),
@@ -375,30 +388,37 @@ impl Layer {
         };
         let initial: Vec<Value> = self.initial.iter().map(initial).map_ok(|state| state.value()).try_collect()?;
         let repeated = b.repeat(steps.clone(), None, &initial, |b, number, state| {
-            let time = if reversed { steps - 1 - number } else { number };
-            let state = state.iter().map(|&state| b.as_tensor(state)).try_collect()?;
-            let step = Step { layer: self, direction, activations, projected: &projected, time, state };
+            let time = if backwards { steps - 1 - number } else { number };
+            let old: Vec<Array> = state.iter().map(|&state| b.as_tensor(state)).try_collect()?;
+            let mut step =
+                Step { layer: self, direction, activations, projected: &projected, time, state: old.clone() };
+            if let Some(lengths) = coupled.filter(|_| wanted) {
+                // The hidden state that it quantises is the last output.
+                let was_active = |i: &[Dim]| Expr::index(&step.time).le(lengths.at(&i[..1]).cast(DType::I64));
+                step.state[0] = step.compute(b, 1, |i| was_active(i).select(old[0].at(i), &zero))?;
+            }
             let mut next = cell.step(b, &step)?;
             let mut output = next[0].clone();
             // Past its length, an entry of the batch keeps its state and gives zeros.
             if let Some(lengths) = &self.lengths {
                 let is_active = |i: &[Dim]| Expr::index(&step.time).lt(lengths.at(&i[..1]).cast(DType::I64));
                 output = step.compute(b, 1, |i| is_active(i).select(output.at(i), &zero))?;
-                for (next, old) in next.iter_mut().zip(&step.state) {
+                for (next, old) in next.iter_mut().zip(&old) {
                     *next = step.compute(b, 1, |i| is_active(i).select(next.at(i), old.at(i)))?;
                 }
             }
             let items = Vec::from_iter(wanted.then_some(output));
-            Ok(Iteration { again: None, carried: next.iter().map(Array::value).collect(), items })
+            Ok(Iteration { carried: next.iter().map(Array::value).collect(), items, ..Iteration::default() })
         })?;
-        let every = repeated.stacks.first().map(|stack| if reversed { b.reverse(stack, 0) } else { Ok(stack.clone()) });
+        let every =
+            repeated.stacks.first().map(|stack| if backwards { b.reverse(stack, 0) } else { aligned(b, stack) });
         let every = every.transpose();
         [every].into_iter().chain(repeated.carried.into_iter().map(|state| b.as_tensor(state).map(Some))).collect()
     }
 
     /// The share of the input in every gate at every time.
-    fn project(&self, b: &mut Builder, direction: usize) -> Result<Array> {
-        let product = self.input_weights.times(b, &self.x, direction)?;
+    fn project(&self, b: &mut Builder, x: &Array, direction: usize) -> Result<Array> {
+        let product = self.input_weights.times(b, x, direction)?;
         b.compute(replaced(self.x.shape(), 2, &self.rows), |i| {
             self.bias.iter().fold(product(i), |sum, bias| sum + bias.at(&[direction.into(), i[2].clone()]))
         })

@@ -1,15 +1,19 @@
 //! Writing a [`Routine`] in terms of typed tensors rather than pointers.
 
+use std::cell::RefCell;
+
 pub(crate) use kiln_loops::{BinaryOp, Val};
 use kiln_loops::{Operand, Scalar};
 pub(crate) use kiln_tensor::TensorType;
 
 use super::prelude::*;
-use crate::Routine;
 use crate::lower::{Indices, from_storage, to_storage};
+use crate::{Part, Routine};
 
 /// The lanes of the vectors in routines, which are the same for every target.
 pub(crate) const LANES: usize = 8;
+/// Each piece of scratch memory starts at a multiple of this many bytes.
+const ALIGNMENT: usize = 64;
 
 /// The function being written.
 pub(crate) struct Frame<'b> {
@@ -17,6 +21,11 @@ pub(crate) struct Frame<'b> {
     symbols: Indices<'b>,
     /// Points to whether an index was out of range.
     fault: Val<'b>,
+    part: Part<'b>,
+    /// [`Routine::scratch`] so far.
+    scratch: RefCell<Dim>,
+    /// [`Routine::work`] so far.
+    work: RefCell<Dim>,
 }
 
 impl<'b> Frame<'b> {
@@ -33,6 +42,31 @@ impl<'b> Frame<'b> {
     /// `for index in 0..end`
     pub(crate) fn each(&self, end: impl Operand<'b>, body: impl FnOnce(Val<'b>)) {
         self.builder.for_range(0, end, 1, body);
+    }
+
+    /// Memory for `count` elements that no other part uses.
+    pub(crate) fn scratch(&self, dtype: DType, count: impl Into<Dim>) -> Buffer<'b> {
+        let bytes = (count.into() * dtype.size()).round_up(ALIGNMENT);
+        let start = self.scratch.replace_with(|used| &*used + bytes);
+        Buffer { pointer: self.part.scratch.offset(self.size(start)), dtype }
+    }
+
+    /// The start and end of this part's share of `count` tasks, each of about `cost` instructions. A routine that asks
+    /// may run in several parts at once, so it must write only what belongs to its own tasks.
+    pub(crate) fn share(&self, count: impl Into<Dim>, cost: impl Into<Dim>) -> [Val<'b>; 2] {
+        let count = count.into();
+        self.work.replace_with(|work| &*work + (&count - 1) * cost.into());
+        if count == 1 {
+            [0, 1].map(|end| self.size(end))
+        } else {
+            Part::range(self.size(count), self.part.number, self.part.count)
+        }
+    }
+
+    /// Runs `body` on each task of a [`Frame::share`].
+    pub(crate) fn each_shared(&self, count: impl Into<Dim>, cost: impl Into<Dim>, body: impl FnOnce(Val<'b>)) {
+        let [start, end] = self.share(count, cost);
+        self.builder.for_range(start, end, 1, body);
     }
 
     /// `(0..end).fold(initial, body)`
@@ -111,12 +145,17 @@ impl<'b> Buffer<'b> {
 
     /// Copies the bits of the first `count` elements of another buffer of the same type.
     pub(crate) fn copy_from(self, source: Buffer<'b>, count: Val<'b>) {
-        let (code, whole) = (self.pointer.builder(), count - count % LANES);
-        for (start, end, lanes) in [(code.index(0), whole, LANES), (whole, count, 1)] {
-            code.for_range(start, end, lanes, |at| {
-                self.skip(at).pointer.store(source.skip(at).pointer.load(self.stored().x(lanes)));
-            });
-        }
+        self.in_vectors(count, |at, lanes| {
+            self.skip(at).pointer.store(source.skip(at).pointer.load(self.stored().x(lanes)));
+        });
+    }
+
+    /// Covers its first `count` elements with `body(offset, lanes)`: by vectors, and the rest one by one.
+    pub(crate) fn in_vectors(self, count: Val<'b>, body: impl Fn(Val<'b>, usize)) {
+        let (code, line) = (self.pointer.builder(), ALIGNMENT / Scalar::computing(self.dtype).size().max(4));
+        let whole = count - count % line;
+        code.for_range(0, whole, line, |at| body(at, line));
+        code.for_range(whole, count, 1, |at| body(at, 1));
     }
 
     fn stored(self) -> Scalar {
@@ -129,7 +168,7 @@ pub(crate) fn int64s(shape: impl Into<Shape>) -> TensorType {
     TensorType::new(DType::I64, shape)
 }
 
-/// Adds a routine whose `body` reads the operands and writes the results. A result may serve as scratch memory.
+/// Adds a routine whose `body` reads the operands and writes the results.
 pub(crate) fn routine<const N: usize, const M: usize>(
     b: &mut Builder,
     name: &str,
@@ -143,14 +182,17 @@ pub(crate) fn routine<const N: usize, const M: usize>(
     }
     let symbols = types.iter().flat_map(|ty| ty.shape.iter()).flat_map(Dim::symbols).unique().collect_vec();
     let dims = symbols.iter().cloned().map(Dim::from).collect();
-    let routine = Routine::new(name, N + M, dims, |builder, pointers, values| {
-        let mut frame = Frame { builder, symbols: Indices::new(builder), fault: builder.alloca(1) };
+    let (mut scratch, mut work) = (Dim::ZERO, Dim::ZERO);
+    let routine = Routine::new(name, N + M, dims, |builder, pointers, values, part| {
+        let (fault, none) = (builder.alloca(1), || RefCell::new(Dim::ZERO));
+        let mut frame = Frame { builder, symbols: Indices::new(builder), fault, part, scratch: none(), work: none() };
         symbols.into_iter().zip(values).for_each(|(symbol, &value)| frame.symbols.bind_symbol(symbol, value));
         let buffer = |slot: usize| Buffer { pointer: pointers[slot], dtype: types[slot].dtype };
-        frame.fault.store(builder.int(Scalar::Bool, 0));
+        fault.store(builder.int(Scalar::Bool, 0));
         body(&frame, std::array::from_fn(buffer), std::array::from_fn(|result| buffer(N + result)));
-        frame.fault.load(Scalar::Bool)
+        (scratch, work) = (frame.scratch.into_inner(), frame.work.into_inner());
+        fault.load(Scalar::Bool)
     });
-    let arrays = b.routine(routine, &operands, &results)?;
+    let arrays = b.routine(Routine { scratch, work, ..routine }, &operands, &results)?;
     Ok(std::array::from_fn(|result| arrays[result].clone()))
 }

@@ -71,17 +71,20 @@ impl Targets {
         };
         let operands = [data, &self.rows, updates];
         let [result] = routine(b, "scatter", operands, [data.ty().clone()], |f, [data, rows, updates], [result]| {
+            // Each part takes the updates that land in its own rows, which keeps their order.
+            let [first, end] = f.share(&self.count, self.width.div_floor(4));
             let (count, width) = (f.size(&self.count), f.size(&self.width));
-            result.copy_from(data, count * width);
+            result.skip(first * width).copy_from(data.skip(first * width), (end - first) * width);
             f.each(f.size(self.rows.shape().count()), |update| {
                 let row = rows.get(update);
-                f.checked(row, count, || {
-                    let (to, from) = (result.skip(row * width), updates.skip(update * width));
-                    match op {
-                        None => to.copy_from(from, width),
-                        Some(op) => f.each(width, |at| to.update(at, |old| keeping_nan(op, old, from.get(at)))),
-                    }
-                });
+                let (to, from) = (result.skip(row * width), updates.skip(update * width));
+                let apply = || match op {
+                    None => to.copy_from(from, width),
+                    Some(op) => to.in_vectors(width, |at, lanes| {
+                        to.set(at, keeping_nan(op, to.get_lanes(at, lanes, None), from.get_lanes(at, lanes, None)));
+                    }),
+                };
+                f.code().either(row.ge(first) & row.lt(end), apply, || f.checked(row, count, || ()));
             });
         })?;
         Ok(result)

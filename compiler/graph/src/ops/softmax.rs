@@ -33,20 +33,14 @@ pub(crate) fn softmax(b: &mut Builder, x: &Array, axes: &[usize]) -> Result<Arra
 /// The logarithm of the softmax along some axes.
 pub(crate) fn log_softmax(b: &mut Builder, x: &Array, axes: &[usize]) -> Result<Array> {
     let peak = b.reduce(ReduceOp::Max, x, axes, true)?;
-    let shifted = b.map([x, &peak], |[x, peak]| widened(x) - widened(peak))?;
+    let shifted = |i: &[Dim]| widened(x.at(i)) - widened(peak.at(&collapsed(i, axes)));
     // The peak's own term of 1 stays out of the sum, where it would swallow the digits of a near-certain class.
-    let peaks = b.reduce_with(
-        ReduceOp::Sum,
-        x.shape(),
-        axes,
-        true,
-        |i| shifted.at(i).equals(0).cast(shifted.dtype()),
-        |count, _| count,
-    )?;
-    let below_peak = |i: &[Dim]| shifted.at(i).differs(0).select(shifted.at(i).exp(), 0);
+    let is_peak = |i: &[Dim]| shifted(i).equals(0).cast(shifted(i).dtype());
+    let peaks = b.reduce_with(ReduceOp::Sum, x.shape(), axes, true, is_peak, |count, _| count)?;
+    let below_peak = |i: &[Dim]| shifted(i).differs(0).select(shifted(i).exp(), 0);
     let log_total =
         b.reduce_with(ReduceOp::Sum, x.shape(), axes, true, below_peak, |sum, i| (sum + (peaks.at(i) - 1)).log1p())?;
-    b.map([&shifted, &log_total], |[shifted, log_total]| (shifted - log_total).cast(x.dtype()))
+    b.compute(x.shape(), |i| (shifted(i) - log_total.at(&collapsed(i, axes))).cast(x.dtype()))
 }
 
 impl Expand for Softmax {

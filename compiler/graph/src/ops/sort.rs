@@ -3,7 +3,8 @@
 use super::heap::{Heap, exceeds};
 use super::nonzero::{along_or_flat, take};
 use super::prelude::*;
-use super::routines::{BinaryOp, Buffer, Frame, LANES, Val, int64s, routine};
+use super::ranking::rank;
+use super::routines::{Buffer, Frame, Val, int64s, routine};
 
 operators! {
     /// The greatest or least few along an axis, and their positions. They are always sorted, ties by position.
@@ -19,36 +20,6 @@ pub(crate) fn move_axis(b: &mut Builder, x: &Array, from: usize, to: usize) -> R
     if from == to { Ok(x.clone()) } else { b.transpose(x, &order) }
 }
 
-impl TopK {
-    fn beats<'b>(&self, a: Val<'b>, b: Val<'b>) -> Val<'b> {
-        if self.largest { exceeds(a, b) } else { exceeds(b, a) }
-    }
-
-    /// Writes the positions of the best `k` of a row, where `k` is positive. A heap holds the best so far with the
-    /// worst of them at its root, and most of the row loses to that one a vector at a time.
-    fn select<'b>(&self, f: &Frame<'b>, row: Buffer<'b>, length: Val<'b>, best: Buffer<'b>, k: Val<'b>) {
-        let worse = |i: Val<'b>, j: Val<'b>| {
-            let (a, b) = (row.get(i), row.get(j));
-            self.beats(b, a) | !self.beats(a, b) & i.gt(j)
-        };
-        let heap = Heap { frame: f, slots: best, above: &worse };
-        heap.fill(k);
-        f.code().fold(k, length, LANES, &[row.get(best.get(0))], |start, carried| {
-            let (bar, inside) = (carried[0], f.code().lanes_below(LANES, length - start));
-            let any_enters = (self.beats(row.get_lanes(start, LANES, Some(inside)), bar) & inside).reduce(BinaryOp::Or);
-            let admit = |lane: Val<'b>, bar: Val<'b>| {
-                let enter = || {
-                    heap.replace_root(start + lane, k);
-                    row.get(best.get(0))
-                };
-                f.then_or(self.beats(row.get(start + lane), bar), enter, bar)
-            };
-            vec![f.then_or(any_enters, || f.fold((length - start).min(LANES), bar, admit), bar)]
-        });
-        heap.sort(k);
-    }
-}
-
 impl Expand for TopK {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
         let x = call.input(0)?;
@@ -60,22 +31,16 @@ impl Expand for TopK {
         let (k, length, last) = (b.checked_size(&k, "k is negative")?, &x.shape()[axis], x.rank() - 1);
         b.require_at_most(&k, length, "the axis is shorter than k")?;
         let rows = move_axis(b, &x, axis, last)?;
-        let count: Dim = rows.shape()[..last].iter().product();
-        let result = int64s(replaced(rows.shape(), last, &k));
-        let [best] = routine(b, "top_k", [&rows], [result], |f, [rows], [best]| {
-            let (length, k) = (f.size(length), f.size(&k));
-            f.code().when(k.gt(0) & k.le(length), || {
-                f.each(f.size(count), |row| self.select(f, rows.skip(row * length), length, best.skip(row * k), k));
-            });
-        })?;
+        let best = rank(b, &rows, &k, self.largest)?;
         let positions = move_axis(b, &best, last, axis)?;
         let value = |i: &[Dim]| Expr::lookup(positions.at(i), length, |at| x.at(&replaced(i, axis, at)));
         Ok([b.compute(positions.shape(), value)?, positions].into())
     }
 }
 
-/// -1, 0 or 1, as one run of `width` elements sorts before, with or after another.
-fn compare<'b>(f: &Frame<'b>, a: Buffer<'b>, b: Buffer<'b>, width: Val<'b>) -> Val<'b> {
+/// -1, 0 or 1, as one row of `width` elements sorts before, with or after another.
+fn compare<'b>(f: &Frame<'b>, x: Buffer<'b>, rows: [Val<'b>; 2], width: Val<'b>) -> Val<'b> {
+    let [a, b] = rows.map(|row| x.skip(row * width));
     let sign = |at: Val<'b>| {
         let (a, b) = (a.get(at), b.get(at));
         exceeds(a, b).cast(at.scalar()) - exceeds(b, a).cast(at.scalar())
@@ -97,19 +62,29 @@ fn compare<'b>(f: &Frame<'b>, a: Buffer<'b>, b: Buffer<'b>, width: Val<'b>) -> V
 fn sort_slices(b: &mut Builder, x: &Array) -> Result<[Array; 2]> {
     let (count, width): (_, Dim) = (&x.shape()[0], x.shape()[1..].iter().product());
     let list = int64s([count.clone()]);
-    routine(b, "sort", [x], [list.clone(), list], |f, [x], [order, leaders]| {
-        let (count, width) = (f.size(count), f.size(width));
-        let sign = |i, j| compare(f, x.skip(width * i), x.skip(width * j), width);
-        let heap = Heap { frame: f, slots: order, above: &|i, j| (sign(i, j) * count + i).gt(j) };
-        heap.fill(count);
-        heap.sort(count);
-        f.fold(count, f.size(0), |rank, leader| {
-            let position = order.get(rank);
-            let leader = (rank.gt(0) & sign(position, leader).eq(0)).select(leader, position);
+    let order = if width == 1 {
+        let elements = b.reshape(x, [count.clone()])?;
+        rank(b, &elements, count, false)?
+    } else {
+        let [order] = routine(b, "sort", [x], [list.clone()], |f, [x], [order]| {
+            let count = f.size(count);
+            let above = |i, j| (compare(f, x, [i, j], f.size(&width)) * count + i).gt(j);
+            let heap = Heap { frame: f, slots: order, above: &above };
+            heap.fill(count);
+            heap.sort(count);
+        })?;
+        order
+    };
+    let [leaders] = routine(b, "group", [x, &order], [list], |f, [x, order], [leaders]| {
+        f.fold(f.size(count), f.size(0), |place, leader| {
+            let position = order.get(place);
+            let is_alike = compare(f, x, [position, leader], f.size(&width)).eq(0);
+            let leader = (place.gt(0) & is_alike).select(leader, position);
             leaders.set(position, leader);
             leader
         });
-    })
+    })?;
+    Ok([order, leaders])
 }
 
 impl Expand for Unique {

@@ -2,7 +2,7 @@
 
 use super::heap::{Heap, exceeds};
 use super::prelude::*;
-use super::routines::{BinaryOp, Buffer, Frame, LANES, TensorType, Val, int64s, routine};
+use super::routines::{BinaryOp, Buffer, Frame, LANES, Val, int64s, routine};
 
 operators! {
     /// For each item and class, takes boxes by falling score, skipping those that overlap one already taken.
@@ -79,14 +79,10 @@ impl Expand for NonMaxSuppression {
         let eligible = b.map([&scores], |[score]| floor.map_or(Expr::int(DType::Bool, 1), |floor| score.gt(floor)))?;
 
         let operands = [&self.edges(b, &boxes)?, &scores, &eligible, &threshold];
-        let results = [
-            int64s([items * classes * &limit, 3.into()]),
-            int64s([]),
-            int64s([count.clone()]),
-            TensorType::new(DType::F32, [4.into(), limit.clone()]),
-        ];
-        let [chosen, total, ..] = routine(b, "suppress", operands, results, |f, operands, results| {
-            let ([boxes, scores, eligible, threshold], [chosen, total, queue, edges]) = (operands, results);
+        let results = [int64s([items * classes * &limit, 3.into()]), int64s([])];
+        let [chosen, total] = routine(b, "suppress", operands, results, |f, operands, [chosen, total]| {
+            let [boxes, scores, eligible, threshold] = operands;
+            let (queue, edges) = (f.scratch(DType::I64, count), f.scratch(DType::F32, &limit * 4));
             let (classes, count, zero) = (f.size(classes), f.size(count), f.size(0));
             let taken = Taken { edges, capacity: f.size(&limit) };
             let written = f.fold(f.size(items) * classes, zero, |row, written| {

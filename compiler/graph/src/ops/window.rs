@@ -18,6 +18,17 @@ choices! {
     AutoPad { NotSet = "NOTSET" | "", Valid = "VALID", SameUpper = "SAME_UPPER", SameLower = "SAME_LOWER" }
 }
 
+/// Where a window may overhang the padding at the end of an axis.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fit {
+    /// Nowhere, and it must have a place.
+    Inside,
+    /// At its first place, by less than a stride. ONNX's shape inference and ONNX Runtime allow this of a pooling.
+    FirstOverhangs,
+    /// At its last place, as long as that starts before the padding: `ceil_mode`.
+    LastOverhangs,
+}
+
 /// How a window slides along one axis.
 #[derive(Clone, Debug)]
 pub(crate) struct Slide {
@@ -117,9 +128,8 @@ impl Window {
         Ok((0..rank).map(slide).collect())
     }
 
-    /// How a window of this size slides over axes of these sizes. With `ceil_mode` the last place may overhang, as long
-    /// as it starts before the padding at the end.
-    pub(crate) fn slides(&self, b: &mut Builder, sizes: &[Dim], kernel: &[Dim], ceil_mode: bool) -> Result<Vec<Slide>> {
+    /// How a window of this size slides over axes of these sizes.
+    pub(crate) fn slides(&self, b: &mut Builder, sizes: &[Dim], kernel: &[Dim], fit: Fit) -> Result<Vec<Slide>> {
         let mut slides = self.unplaced(b, kernel)?;
         for (slide, size) in slides.iter_mut().zip(sizes) {
             if matches!(self.auto_pad, AutoPad::SameUpper | AutoPad::SameLower) {
@@ -128,12 +138,19 @@ impl Window {
                 continue;
             }
             let room = size + &slide.before + &slide.after - slide.reach();
-            slide.places = if ceil_mode && self.auto_pad == AutoPad::NotSet {
-                (room + slide.stride - 1).minimum(size + &slide.before - 1).div_floor(slide.stride) + 1
-            } else {
-                room.div_floor(slide.stride) + 1
+            let inside = room.div_floor(slide.stride) + 1;
+            let always_fits = (&slide.before + &slide.after + 1).at_least(slide.reach());
+            let problem = "the window does not fit in the padded input";
+            slide.places = match fit {
+                Fit::LastOverhangs if self.auto_pad == AutoPad::NotSet => {
+                    (room + slide.stride - 1).minimum(size + &slide.before - 1).div_floor(slide.stride) + 1
+                }
+                Fit::Inside => inside,
+                _ if always_fits || slide.stride == 1 => inside,
+                _ if let Some(room) = room.as_i64() => (room / slide.stride + 1).into(),
+                _ => b.require_at_most(1 - slide.stride, room, problem).map(|()| inside.maximum(1))?,
             };
-            b.require_at_most(1, &slide.places, "the window does not fit in the padded input")?;
+            b.require_at_most(i64::from(fit == Fit::Inside), &slide.places, problem)?;
         }
         Ok(slides)
     }

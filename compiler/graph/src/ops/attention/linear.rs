@@ -114,8 +114,8 @@ struct Recurrence {
 impl Recurrence {
     fn write<'b>(&self, f: &Frame<'b>, operands: [Buffer<'b>; 6], [reads, states, history]: [Buffer<'b>; 3]) {
         let [queries, keys, values, initial, decays, rates] = operands;
-        let [heads, group, tokens, rows, columns] = self.sizes.each_ref().map(|size| f.size(size));
-        f.each(heads, |head| {
+        let [_, group, tokens, rows, columns] = self.sizes.each_ref().map(|size| f.size(size));
+        f.each_shared(&self.sizes[0], self.sizes[1..].iter().product::<Dim>(), |head| {
             f.code().for_range(0, columns, LANES, |column| {
                 let mask = Some(f.code().lanes_below(LANES, columns - column));
                 let get = |from: Buffer<'b>, row: Val<'b>| from.get_lanes(row * columns + column, LANES, mask);

@@ -42,7 +42,7 @@ fn positions(b: &mut Builder, x: &Array, keys: Tensor) -> Result<Array> {
     let sorted = take(b, &keys, 0, &count.into(), |rank| order.at(&[rank]))?;
     let [found] =
         routine(b, "find", [x, &sorted, &order], [int64s(x.shape())], |f, [data, sorted, order], [found]| {
-            f.each(f.size(x.shape().count()), |at| {
+            f.each_shared(x.shape().count(), 32, |at| {
                 found.set(at, order.get(position_of(f, sorted, count, data.get(at))))
             });
         })?;

@@ -157,16 +157,14 @@ impl Forest {
         };
 
         let operands = [x, &roots, &questions, &thresholds, &next, &starts, &targets, &weights];
-        let results = [
-            TensorType::new(DType::F64, [rows.clone(), self.targets.into()]),
-            TensorType::new(DType::I32, [TREES_AT_ONCE.into()]),
-        ];
-        let [totals, _] = routine(b, "forest", operands, results, |f, operands, [totals, leaves]| {
+        let result = TensorType::new(DType::F64, [rows.clone(), self.targets.into()]);
+        let [totals] = routine(b, "forest", operands, [result], |f, operands, [totals]| {
             let [samples, roots, questions, thresholds, next, starts, targets, weights] = operands;
-            let (rows, features) = (f.size(rows), f.size(&x.shape()[1]));
-            f.each(rows * self.targets, |at| totals.set(at, identity));
+            let (leaves, features) = (f.scratch(DType::I32, TREES_AT_ONCE), f.size(&x.shape()[1]));
+            let [start, end] = f.share(rows, 64 * trees);
+            f.code().for_range(start * self.targets, end * self.targets, 1, |at| totals.set(at, identity));
             f.code().for_range(0, trees, TREES_AT_ONCE, |first| {
-                f.each(rows, |row| {
+                f.code().for_range(start, end, 1, |row| {
                     let (sample, totals) = (samples.skip(row * features), totals.skip(row * self.targets));
                     leaves.set(
                         0,

@@ -110,7 +110,7 @@ impl Contests {
         })?;
         let result = TensorType::new(DType::F32, [rows.clone(), classes.into()]);
         let [shares] = routine(b, "couple", [&quadratic], [result], |f, [quadratic], [shares]| {
-            f.each(f.size(rows), |row| {
+            f.each_shared(rows, 32 * classes * classes, |row| {
                 minimise(f, quadratic.skip(row * classes * classes), shares.skip(row * classes), classes);
             });
         })?;

@@ -147,30 +147,38 @@ impl Encoding {
         ensure!(dtype.bits() <= 16 && dtype != DType::Bool, "there are no {dtype} codes");
         let zero = self.zero.as_ref().map(|zero| b.broadcast(zero, shape)).transpose()?;
         b.compute(shape, |i| {
-            let shifted = |steps: Expr| zero.iter().fold(steps, |steps, zero| &steps + zero.at(i).cast(steps.dtype()));
-            if dtype.is_integer() {
-                clamped(shifted(steps(i).round()), dtype)
-            } else {
-                CastRules { saturate: self.saturate, round_mode: RoundMode::Up }.convert(&shifted(steps(i)), dtype)
+            let (steps, zero) = (steps(i), zero.map(|zero| zero.at(i)));
+            if let Some(range) = dtype.integer_range() {
+                return nearest_code(steps, zero.unwrap_or(Expr::int(dtype, 0)), range);
             }
+            let shifted = zero.into_iter().fold(steps, |steps, zero| &steps + zero.cast(steps.dtype()));
+            CastRules { saturate: self.saturate, round_mode: RoundMode::Up }.convert(&shifted, dtype)
         })
     }
 }
 
-/// A whole float as the nearest value of a small integer type.
-fn clamped(x: Expr, dtype: DType) -> Expr {
-    dtype.integer_range().iter().fold(x, |x, &(least, greatest)| x.max(least as i64).min(greatest as i64)).cast(dtype)
+/// The integer in `least..=greatest` that is nearest to `steps` from `zero`, and the least for NaN.
+fn nearest_code(steps: Expr, zero: Expr, (least, greatest): (i128, i128)) -> Expr {
+    let [low, high] = [least, greatest].map(|code| steps.like(code as i64) - zero.cast(steps.dtype()));
+    let raised = steps.gt(&low).select(steps.clone(), low);
+    let bounded = raised.gt(&high).select(high, &raised);
+    // The last place of this number is worth 1, so adding it rounds and leaves the integer in the low bits.
+    let (fraction_bits, bits) = if steps.dtype() == DType::F64 { (52, DType::I64) } else { (23, DType::I32) };
+    let rounded = (bounded + 1.5 * 2_f64.powi(fraction_bits)).convert(MapOp::Bitcast, bits);
+    (rounded + zero.cast(bits)).cast(zero.dtype())
 }
 
 /// `x` as `uint8` codes that just cover its range and 0.
 pub(crate) fn quantise_dynamically(b: &mut Builder, x: &Array) -> Result<Quantised> {
-    let axes = (0..x.rank()).collect_vec();
-    let least = b.reduce_with(ReduceOp::Min, x.shape(), &axes, false, |i| x.at(i), |least, _| least.min(0))?;
-    let greatest = b.reduce_with(ReduceOp::Max, x.shape(), &axes, false, |i| x.at(i), |greatest, _| greatest.max(0))?;
-    let scale = b.map([&least, &greatest], |[least, greatest]| {
-        greatest.differs(&least).select((&greatest - least) / i32::from(u8::MAX), 1)
+    // How far it reaches above 0 and below: as one formula, both come from one pass over the data.
+    let reach = b.compute([2.into()], |side| {
+        let sign = Expr::index(&side[0] * -2 + 1).cast(x.dtype());
+        Expr::reduce(ReduceOp::Max, x.shape(), |i| x.at(i) * sign).max(0)
     })?;
-    let zero = b.map([&least, &scale], |[least, scale]| clamped((-least / scale).round(), DType::U8))?;
+    let [above, below] = [0, 1].map(|side| reach.at(&[side.into()]));
+    let width = above + &below;
+    let scale = b.scalar(width.differs(0).select(&width / i32::from(u8::MAX), 1))?;
+    let zero = b.scalar(nearest_code(widened(below / scale.at(&[])), Expr::int(DType::U8, 0), (0, u8::MAX.into())))?;
     let encoding = Encoding { scale, zero: Some(zero), dtype: DType::U8, saturate: true };
     let values = encoding.quantise(b, x, DType::F32)?;
     Ok(Quantised { codes: Codes { values, zero: encoding.zero }, scale: encoding.scale })
