@@ -126,6 +126,9 @@ pub struct KernelInfo {
     pub flops: Cost,
     /// The memory it reads and writes.
     pub bytes: Cost,
+    /// The size of its weights, as packed; 0 if the library does not say.
+    #[serde(default)]
+    pub weight_bytes: u64,
 }
 
 /// An amount that may depend on the shapes of a run.

@@ -7,16 +7,19 @@ use kiln_loops::Module;
 use kiln_runtime::abi::FORMAT;
 use kiln_runtime::{Descriptor, Extent, KernelInfo, Port};
 use kiln_tensor::TensorType;
+use rustc_hash::FxHashMap;
 
 use super::entry::Interface;
 use super::plan::{KernelLaunch, Plan};
 use crate::Target;
+use crate::kernels::Argument;
 
 /// Describes a program whose kernels and weights are `kernels`.
 pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target, interface: &Interface) -> Descriptor {
     let inputs = plan.inputs.iter().map(|input| (&input.name, &input.tensor.ty, input.default.is_some()));
     let outputs = plan.outputs.iter().map(|output| (&output.name, &output.tensor.ty, false));
     let slots = plan.segments.iter().flat_map(|segment| &segment.slots);
+    let sizes = kernels.data.iter().map(|data| (&*data.name, data.size as u64)).collect();
     Descriptor {
         format: FORMAT,
         target: format!("{} {}", target.triple, target.cpu),
@@ -28,7 +31,7 @@ pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target,
         weight_bytes: kernels.data.iter().map(|data| data.size as u64).sum(),
         weights_file: interface.file.as_ref().map(|file| file.name.clone()),
         arena_bytes: slots.map(|slot| slot.estimate).fold(0, u64::saturating_add),
-        kernels: plan.launches.iter().map(kernel_info).collect(),
+        kernels: plan.launches.iter().map(|launch| kernel_info(launch, &sizes)).collect(),
     }
 }
 
@@ -53,7 +56,11 @@ fn ports<'p>(graph: &Graph, mut tensors: impl Iterator<Item = (&'p Arc<str>, &'p
     std::iter::from_fn(next).collect()
 }
 
-fn kernel_info(KernelLaunch { launch, device_kernel, origins, .. }: &KernelLaunch) -> KernelInfo {
+fn kernel_info(
+    KernelLaunch { launch, device_kernel, origins, .. }: &KernelLaunch,
+    sizes: &FxHashMap<&str, u64>,
+) -> KernelInfo {
+    let size = |argument: &Argument| if let Argument::Data(name) = argument { sizes.get(&**name) } else { None };
     KernelInfo {
         function: launch.function.to_string(),
         schedule: launch.schedule.into(),
@@ -61,5 +68,6 @@ fn kernel_info(KernelLaunch { launch, device_kernel, origins, .. }: &KernelLaunc
         nodes: origins.iter().map(|origin| format!("{} ({})", origin.name, origin.op_type)).collect(),
         flops: (&launch.flops).into(),
         bytes: (&launch.bytes).into(),
+        weight_bytes: launch.arguments.iter().filter_map(size).sum(),
     }
 }

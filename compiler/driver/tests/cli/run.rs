@@ -77,6 +77,18 @@ fn bench_reports_times_memory_and_kernels() {
     }
     assert!(report["calls"].as_u64().unwrap() >= 9);
     assert_contains(&report["kernels"][0]["nodes"].to_string(), &["MatMul", "Relu"]);
+    assert!(report["kernels"][0]["limit_ms"].as_f64().unwrap() > 0.0, "{json}");
+}
+
+#[test]
+fn a_profile_counts_only_the_rows_that_are_gathered() {
+    let desk = Desk::with(
+        r#"<ir_version: 10, opset_import: ["": 21]> m (float[1000, 64] x, int64[4] at) => (y) { y = Gather (x, at) }"#,
+    );
+    let json = desk.kiln("bench model.onnxtxt --seconds 0 --json --profile");
+    let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert!((2048.0..4096.0).contains(&report["kernels"][0]["bytes"].as_f64().unwrap()), "{json}");
+    assert_contains(&desk.kiln("bench model.onnxtxt --seconds 0 --profile"), &["of limit"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Times a library for `kiln bench`, in a process that has not loaded LLVM, so that its memory is the model's own.
 //!
-//! Usage: `kiln-bench LIB INPUTS.npz THREADS [--profile]`, with the inputs in order. It prints JSON.
+//! Usage: `kiln-bench LIB INPUTS.npz THREADS SECONDS [--profile]`, with the inputs in order. It prints JSON.
 
 mod measurement;
 
@@ -15,7 +15,6 @@ use kiln_tensor::npy::load_npz;
 
 use measurement::{KernelTime, Measurement};
 
-const LEAST_TIME: Duration = Duration::from_millis(1500);
 const LEAST_CALLS: usize = 9;
 /// Keeping the time of each of millions of short calls would show in the peak memory.
 const MOST_SAMPLES: usize = 1 << 15;
@@ -35,9 +34,10 @@ fn main() -> ExitCode {
 
 fn measure() -> Result<Measurement, Box<dyn Error>> {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
-    let [library, inputs, threads, profile @ ..] = &arguments[..] else {
+    let [library, inputs, threads, seconds, profile @ ..] = &arguments[..] else {
         return Err("this program does the measuring for `kiln bench`; run that instead".into());
     };
+    let least_time = Duration::try_from_secs_f64(seconds.to_string_lossy().parse()?)?;
     let inputs: Vec<Datum> = load_npz(inputs)?.into_values().collect();
 
     let start = Instant::now();
@@ -45,18 +45,19 @@ fn measure() -> Result<Measurement, Box<dyn Error>> {
     let mut call = context.prepare(&inputs)?;
     call.run()?;
     let first_result_ms = milliseconds(start.elapsed());
-    let (calls, times) = repeat(call)?;
+    let (calls, times) = repeat(call, least_time)?;
     let peak_mb = peak_megabytes().ok_or("/proc/self/status does not give the peak memory")?;
 
-    let kernels = if profile.is_empty() { Vec::new() } else { kernel_times(&mut context, &inputs)? };
+    let kernels = if profile.is_empty() { Vec::new() } else { kernel_times(&mut context, &inputs, least_time)? };
     let (median_ms, min_ms) = (milliseconds(times[times.len() / 2]), milliseconds(times[0]));
-    Ok(Measurement { median_ms, min_ms, calls, first_result_ms, peak_mb, kernels })
+    let target = context.descriptor().target.clone();
+    Ok(Measurement { target, median_ms, min_ms, calls, first_result_ms, peak_mb, kernels })
 }
 
 /// The number of calls, and the sorted times of an evenly spread sample of them.
-fn repeat(mut call: Call) -> Result<(usize, Vec<Duration>), RuntimeError> {
+fn repeat(mut call: Call, least_time: Duration) -> Result<(usize, Vec<Duration>), RuntimeError> {
     let (start, mut calls, mut stride, mut times) = (Instant::now(), 0, 1, Vec::new());
-    while calls < LEAST_CALLS || start.elapsed() < LEAST_TIME {
+    while calls < LEAST_CALLS || start.elapsed() < least_time {
         let before = Instant::now();
         call.run()?;
         let time = before.elapsed();
@@ -71,18 +72,25 @@ fn repeat(mut call: Call) -> Result<(usize, Vec<Duration>), RuntimeError> {
     Ok((calls, times))
 }
 
-fn kernel_times(context: &mut Context, inputs: &[Datum]) -> Result<Vec<KernelTime>, RuntimeError> {
+fn kernel_times(
+    context: &mut Context,
+    inputs: &[Datum],
+    least_time: Duration,
+) -> Result<Vec<KernelTime>, RuntimeError> {
     context.start_profile()?;
-    let calls = repeat(context.prepare(inputs)?)?.0 as f64;
+    let calls = repeat(context.prepare(inputs)?, least_time)?.0 as f64;
     let totals = context.finish_profile()?;
     let average = |(kernel, total): (&KernelInfo, KernelProfile)| KernelTime {
         function: kernel.function.clone(),
         schedule: kernel.schedule.clone(),
         nodes: kernel.nodes.clone(),
+        on_device: kernel.on_device,
         launches: total.launches as f64 / calls,
         ms: total.nanoseconds as f64 / 1e6 / calls,
         flops: total.flops as f64 / calls,
         bytes: total.bytes as f64 / calls,
+        weight_bytes: kernel.weight_bytes as f64,
+        limit_ms: None,
     };
     Ok(context.descriptor().kernels.iter().zip(totals).map(average).collect())
 }

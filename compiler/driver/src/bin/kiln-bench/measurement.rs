@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub struct Measurement {
+    /// The triple and the CPU that the code was compiled for.
+    pub target: String,
     pub median_ms: f64,
     pub min_ms: f64,
     pub calls: usize,
@@ -17,13 +19,18 @@ pub struct Measurement {
 }
 
 /// What one kernel does in an average call.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct KernelTime {
     pub function: String,
     pub schedule: String,
     pub nodes: Vec<String>,
+    pub on_device: bool,
     pub launches: f64,
     pub ms: f64,
     pub flops: f64,
     pub bytes: f64,
+    /// The size of its weights, which each launch reads anew.
+    pub weight_bytes: f64,
+    /// The time that its arithmetic or its bytes would take at best, once `kiln bench` has measured that.
+    pub limit_ms: Option<f64>,
 }

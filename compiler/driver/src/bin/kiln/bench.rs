@@ -1,18 +1,20 @@
 //! `kiln bench`
 
+mod limits;
 #[path = "../kiln-bench/measurement.rs"]
 pub mod measurement;
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use clap::Args;
 use itertools::Itertools;
 use kiln::graph::Model;
 use kiln::runtime::Library;
 use kiln::tensor::Datum;
-use kiln::{Options, Signature};
+use kiln::{Options, Program, Signature};
 
 use crate::arguments::{BindingArgs, CodeArgs, RunArgs};
 use crate::failure::Failure;
@@ -36,9 +38,8 @@ pub struct Bench {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Also time each kernel, in further calls
-    #[arg(long)]
-    profile: bool,
+    #[command(flatten)]
+    timing: Timing,
     #[command(flatten)]
     run: RunArgs,
     #[command(flatten)]
@@ -47,15 +48,39 @@ pub struct Bench {
     code: CodeArgs,
 }
 
+/// What to time, and for how long.
+#[derive(Args, Clone, Copy)]
+pub struct Timing {
+    /// Also time each kernel, in further calls, and compare it with what this machine can do
+    #[arg(long)]
+    profile: bool,
+    /// The least time to spend on calls
+    #[arg(long, value_name = "S", default_value_t = Timing::PROFILE.seconds, value_parser = seconds)]
+    seconds: f64,
+}
+
+impl Timing {
+    /// Each kernel, for the default time.
+    pub const PROFILE: Timing = Timing { profile: true, seconds: 1.5 };
+    /// Each kernel, over the least number of calls.
+    const GLANCE: Timing = Timing { profile: true, seconds: 0.0 };
+}
+
+fn seconds(text: &str) -> Result<f64, String> {
+    let seconds = text.parse().ok().filter(|&seconds| Duration::try_from_secs_f64(seconds).is_ok());
+    seconds.ok_or_else(|| format!("{text:?} is not a number of seconds"))
+}
+
 impl Bench {
     pub fn execute(&self) -> Result<String, Failure> {
-        let measurement = if is_library(&self.source) {
+        let mut measurement = if is_library(&self.source) {
             let signature = Signature::from(Library::open(&self.source)?.descriptor());
             let inputs = self.run.read_or_sample(&signature, &self.bindings)?;
-            measure(&self.source, signature.arrange(&inputs)?, self.run.threads, self.profile)?
+            measure(&self.source, signature.arrange(&inputs)?, self.run.threads, self.timing)?
         } else {
-            measure_model(kiln::load(&self.source)?, &self.run, &self.bindings, &self.code.options()?, self.profile)?
+            measure_model(kiln::load(&self.source)?, &self.run, &self.bindings, &self.code.options()?, self.timing)?
         };
+        limits::add_limits(&mut measurement, self.run.threads)?;
         Ok(if self.json { serde_json::json!(measurement).to_string() + "\n" } else { report(&measurement) })
     }
 }
@@ -66,17 +91,27 @@ pub fn measure_model(
     run: &RunArgs,
     bindings: &BindingArgs,
     options: &Options,
-    profile: bool,
+    timing: Timing,
 ) -> Result<Measurement, Failure> {
     let inputs = run.read_or_sample(&Signature::from(&model), bindings)?;
     let (model, inputs) = specialised(model, bindings, &inputs)?;
-    let (program, scratch) = (kiln::compile(model, options)?, scratch_folder()?);
-    let library = scratch.path().join("libmodel.so");
-    program.write(&library)?;
-    measure(&library, Signature::from(program.descriptor()).arrange(&inputs)?, run.threads, profile)
+    let program = kiln::compile(model, options)?;
+    measure_program(&program, Signature::from(program.descriptor()).arrange(&inputs)?, run.threads, timing)
 }
 
-fn measure(library: &Path, inputs: Vec<Datum>, threads: usize, profile: bool) -> Result<Measurement, Failure> {
+fn measure_program(
+    program: &Program,
+    inputs: Vec<Datum>,
+    threads: usize,
+    timing: Timing,
+) -> Result<Measurement, Failure> {
+    let scratch = scratch_folder()?;
+    let library = scratch.path().join("libmodel.so");
+    program.write(&library)?;
+    measure(&library, inputs, threads, timing)
+}
+
+fn measure(library: &Path, inputs: Vec<Datum>, threads: usize, timing: Timing) -> Result<Measurement, Failure> {
     let scratch = scratch_folder()?;
     let archive = scratch.path().join("inputs.npz");
     let numbered = inputs.into_iter().enumerate().map(|(position, value)| (position.to_string(), value));
@@ -84,7 +119,8 @@ fn measure(library: &Path, inputs: Vec<Datum>, threads: usize, profile: bool) ->
 
     let program = env::current_exe().unwrap_or_default().with_file_name("kiln-bench");
     let mut command = Command::new(&program);
-    command.args([library, &archive]).arg(threads.to_string()).args(profile.then_some("--profile"));
+    command.args([library, &archive]).args([threads.to_string(), timing.seconds.to_string()]);
+    command.args(timing.profile.then_some("--profile"));
     let run = command.output().map_err(|cause| Failure::Tool { program, cause })?;
     let complaint = String::from_utf8_lossy(&run.stderr).trim_end().to_owned();
     match run.status.code() {
@@ -95,7 +131,7 @@ fn measure(library: &Path, inputs: Vec<Datum>, threads: usize, profile: bool) ->
 }
 
 fn report(measurement: &Measurement) -> String {
-    let Measurement { median_ms, min_ms, calls, first_result_ms, peak_mb, kernels } = measurement;
+    let Measurement { median_ms, min_ms, calls, first_result_ms, peak_mb, kernels, .. } = measurement;
     let profile = if kernels.is_empty() { String::new() } else { profile(kernels) + "\n" };
     format!(
         "{profile}\
@@ -109,17 +145,24 @@ fn profile(kernels: &[KernelTime]) -> String {
     const NODES_SHOWN: usize = 4;
     let total = |field: fn(&KernelTime) -> f64| kernels.iter().map(field).sum::<f64>();
     let total_ms = total(|kernel| kernel.ms);
-    let row = |name: &str, ms: f64, flops: f64, bytes: f64, schedule: &str, nodes: String| {
-        let rate = |amount: f64| if ms > 0.0 { format!("{:.1}", amount / ms / 1e6) } else { "-".into() };
+    let row = |kernel: &KernelTime| {
+        let KernelTime { function, schedule, nodes, ms, flops, bytes, limit_ms, .. } = kernel;
+        let per_time = |amount: f64| (*ms > 0.0).then(|| amount / ms);
+        let rate = |amount: f64| per_time(amount).map_or("-".into(), |rate| format!("{:.1}", rate / 1e6));
         let share = format!("{:.1}%", 100.0 * ms / total_ms.max(f64::MIN_POSITIVE));
-        [name.into(), format!("{ms:.4}"), share, rate(flops), rate(bytes), schedule.into(), nodes]
+        let of_limit = limit_ms.and_then(per_time).map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
+        let rest = (nodes.len() > NODES_SHOWN).then(|| format!("and {} more", nodes.len() - NODES_SHOWN));
+        let nodes = nodes.iter().take(NODES_SHOWN).chain(&rest).join(", ");
+        [function.clone(), format!("{ms:.4}"), share, rate(*flops), rate(*bytes), of_limit, schedule.clone(), nodes]
     };
-    let rows = kernels.iter().map(|kernel| {
-        let rest = (kernel.nodes.len() > NODES_SHOWN).then(|| format!("and {} more", kernel.nodes.len() - NODES_SHOWN));
-        let nodes = kernel.nodes.iter().take(NODES_SHOWN).chain(&rest).join(", ");
-        row(&kernel.function, kernel.ms, kernel.flops, kernel.bytes, &kernel.schedule, nodes)
-    });
-    let heading = ["kernel", "ms", "share", "GFLOP/s", "GB/s", "schedule", "nodes"].map(String::from);
-    let sum = row("total", total_ms, total(|kernel| kernel.flops), total(|kernel| kernel.bytes), "", String::new());
-    table(b"<>>>><<", itertools::chain!([heading], rows, [sum]))
+    let heading = ["kernel", "ms", "share", "GFLOP/s", "GB/s", "of limit", "schedule", "nodes"].map(String::from);
+    let sum = KernelTime {
+        function: "total".into(),
+        ms: total_ms,
+        flops: total(|kernel| kernel.flops),
+        bytes: total(|kernel| kernel.bytes),
+        limit_ms: kernels.iter().filter(|kernel| kernel.launches > 0.0).map(|kernel| kernel.limit_ms).sum(),
+        ..KernelTime::default()
+    };
+    table(b"<>>>>><<", itertools::chain!([heading], kernels.iter().chain([&sum]).map(row)))
 }

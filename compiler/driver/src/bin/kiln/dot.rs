@@ -11,7 +11,7 @@ use kiln::graph::Model;
 use kiln::passes::{Dot, Registry, neighbourhood};
 
 use crate::arguments::{BindingArgs, RunArgs};
-use crate::bench::measure_model;
+use crate::bench::{Timing, measure_model};
 use crate::failure::Failure;
 use crate::files::{deliver, has_extension, scratch_folder};
 
@@ -69,7 +69,7 @@ impl Draw {
     /// The time of each source node: an equal part of that of each kernel it went into.
     fn times(&self, model: Model) -> Result<HashMap<String, f64>, Failure> {
         let mut times = HashMap::new();
-        for kernel in measure_model(model, &self.run, &self.bindings, &Options::default(), true)?.kernels {
+        for kernel in measure_model(model, &self.run, &self.bindings, &Options::default(), Timing::PROFILE)?.kernels {
             for node in &kernel.nodes {
                 // The descriptor gives `name (operator)`.
                 let name = node.rsplit_once(" (").map_or(&**node, |(name, _)| name);
