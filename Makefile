@@ -34,7 +34,7 @@ install = @missing=$$(for package in $(1); do \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$missing; \
 	fi
 
-.PHONY: build demo test test-python lint bench compare bless help build-packages demo-packages test-packages
+.PHONY: build demo test test-python lint bench compare sweep bless help build-packages demo-packages test-packages
 
 build: build-packages ## Build target/release/kiln
 	cargo build --release --locked -p kiln
@@ -66,11 +66,16 @@ lint: build-packages $(VENV)/complete ## Check formatting, lints and the build w
 	$(VENV)/bin/ruff check $(PYTHON_FILES)
 	$(VENV)/bin/mypy --config-file .mypy.ini $(TYPED_FILES)
 
-bench: build-packages ## Run the criterion benchmarks
+bench: build-packages ## Run the criterion benchmarks, then sweep and compare
 	cargo bench --locked -p kiln-tests --bench compiler --bench kernels
+	$(MAKE) sweep
+	$(MAKE) compare
 
-compare: build $(VENV)/peers ## Time MODELS='FOLDER...' beside ONNX Runtime and OpenVINO
+compare: build $(VENV)/peers ## Time MODELS='FOLDER...', or else five generated networks, beside ONNX Runtime and OpenVINO
 	$(VENV)/bin/python tests/compare/compare.py $(MODELS)
+
+sweep: build $(VENV)/peers ## Time single operators, all or those that match OPERATORS=REGEX, beside ONNX Runtime
+	$(VENV)/bin/python tests/compare/sweep.py '$(value OPERATORS)'
 
 bless: build-packages $(NODE_TESTS)/complete ## Rewrite the snapshots of passes, the expected refusals and docs/operators.md
 	INSTA_UPDATE=always KILN_BLESS=1 cargo test --workspace --locked --test passes --test onnx -- --include-ignored
