@@ -24,8 +24,8 @@ pub enum DotProducts {
     Words,
     /// Those, and groups of four unsigned bytes by four signed ones.
     MixedBytes,
-    /// Groups of four bytes that are all signed or all unsigned.
-    LikeBytes,
+    /// Groups of four bytes, signed or not.
+    AnyBytes,
 }
 
 /// A processor, as the code generator names it and as cost models see it.
@@ -90,7 +90,7 @@ impl Target {
             _ => (16, 16),
         };
         let dot = match architecture {
-            _ if has("dotprod") => DotProducts::LikeBytes,
+            _ if has("dotprod") => DotProducts::AnyBytes,
             Some(Architecture::Aarch64 | Architecture::CortexM) => DotProducts::Absent,
             _ if has("avx512vnni") || has("avxvnni") => DotProducts::MixedBytes,
             _ => DotProducts::Words,

@@ -15,6 +15,7 @@ impl<'c> Emitter<'c, '_> {
         match (a.ty.scalar, b.ty.scalar, vnni) {
             (I32, I32, _) => self.binary(BinaryOp::Add, sum, self.binary(BinaryOp::Mul, a, b)?),
             _ if !Self::fills_registers(sum.ty) => self.dot_of_wider_lanes(sum, a, b),
+            (I8, U8, _) | (U8, I8, _) if self.has("dotprod") && !self.has("i8mm") => self.mixed_neon_dot(sum, a, b),
             (I8, U8, _) => self.dot(sum, b, a),
             (U8, I8, Some(widest)) => self.vnni_dot("vpdpbusd", widest, &args),
             (I16, I16, Some(widest)) => self.vnni_dot("vpdpwssd", widest, &args),
@@ -37,6 +38,15 @@ impl<'c> Emitter<'c, '_> {
             };
             self.dot(sum, extend(a)?, extend(b)?)
         })
+    }
+
+    /// Flipping the top bit gives `b` the type of `a`, and adds to it what that bit alone is worth in that type. The
+    /// correction depends only on `a`, so a row of a tile shares it.
+    fn mixed_neon_dot(&self, sum: Value<'c>, a: Value<'c>, b: Value<'c>) -> Result<Value<'c>> {
+        let top_bit = self.int(a.ty, 0x80);
+        let flipped = self.binary(BinaryOp::Xor, self.bitcast(b, a.ty.scalar)?, top_bit)?;
+        let excess = self.dot(self.zero(sum.ty), a, top_bit)?;
+        self.dot(self.binary(BinaryOp::Sub, sum, excess)?, a, flipped)
     }
 
     fn vnni_dot(&self, mnemonic: &str, widest: usize, args: &[Value<'c>]) -> Result<Value<'c>> {

@@ -82,6 +82,9 @@ fn dot_uses_what_the_cpu_has() {
             assembly(triple, cpu, tile(2, lanes, I32, |sum, a, b| sum.add_dot(a.bitcast(left), b.bitcast(right))));
         assert_eq!(count(&inner_loop(&text), mnemonic), 8, "{text}");
     }
+    // Without `usdot`, each of the two rows takes one more.
+    let text = assembly(AARCH64, "neoverse-n1", tile(2, 4, I32, |sum, a, b| sum.add_dot(a.bitcast(U8), b.bitcast(I8))));
+    assert_eq!(count(&inner_loop(&text), "udot"), 10, "{text}");
 }
 
 #[test]

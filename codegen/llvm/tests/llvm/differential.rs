@@ -114,7 +114,7 @@ impl Suite {
             }
         }
         if let Some(root) = std::env::var_os("KILN_AARCH64_ROOT") {
-            for cpu in ["generic", "neoverse-v2"].map(|name| Cpu::named(AARCH64, name).unwrap()) {
+            for cpu in ["generic", "neoverse-n1", "neoverse-v2"].map(|name| Cpu::named(AARCH64, name).unwrap()) {
                 self.compare(&cpu, &emulate(module.clone(), &cpu, root.as_ref(), self.size()), expected);
             }
         }

@@ -66,8 +66,7 @@ impl Factors {
         match (dot, left, right) {
             _ if self.sum != DType::I32 || self.weights.is_none() => Method::Plain(self.sum),
             (DotProducts::MixedBytes, DType::U8, DType::I8)
-            | (DotProducts::LikeBytes, DType::U8, DType::U8)
-            | (DotProducts::LikeBytes, DType::I8, DType::I8) => Method::Dot { left, right },
+            | (DotProducts::AnyBytes, DType::U8 | DType::I8, DType::U8 | DType::I8) => Method::Dot { left, right },
             (DotProducts::MixedBytes | DotProducts::Words, ..) if fits_word(left) && fits_word(right) => {
                 Method::Dot { left: DType::I16, right: DType::I16 }
             }
