@@ -179,13 +179,12 @@ impl<'g> Fusion<'g> {
 
     /// No fewer than the parts of two nodes' formulas, and more than [`LARGEST`] only if they are.
     fn parts_together(&mut self, nodes: [NodeId; 2]) -> Option<usize> {
-        let mut entries = self.entries.get_disjoint_mut(nodes.map(NodeId::index)).ok()?;
-        let mut total = entries[0].parts + entries[1].parts;
-        for entry in &mut entries {
-            let body = entry.formula.as_ref()?.body();
+        let [a, b] = self.entries.get_disjoint_mut(nodes.map(NodeId::index)).ok()?;
+        let mut total = a.parts + b.parts;
+        for (formula, parts) in [(a.formula.as_ref()?, &mut a.parts), (b.formula.as_ref()?, &mut b.parts)] {
             if total > LARGEST {
-                let exact = body.count_parts(LARGEST);
-                total = total - mem::replace(&mut entry.parts, exact) + exact;
+                let exact = formula.body().count_parts(LARGEST);
+                total = total - mem::replace(parts, exact) + exact;
             }
         }
         Some(total)
