@@ -1,5 +1,6 @@
 //! Looking numbers up in tables.
 
+use crate::formula::FormulaError;
 use crate::ops::heap::position_of;
 use crate::ops::nonzero::take;
 use crate::ops::prelude::*;
@@ -23,8 +24,6 @@ operators! {
     OneHotEncoder { cats_int64s: Option<Vec<i64>>, zeros: bool = true }
 }
 
-const NO_STRINGS: &str = "strings cannot be compiled";
-
 /// The position of the last key that equals each element, or else the number of keys.
 fn positions(b: &mut Builder, x: &Array, keys: Tensor) -> Result<Array> {
     let count = keys.len();
@@ -32,7 +31,7 @@ fn positions(b: &mut Builder, x: &Array, keys: Tensor) -> Result<Array> {
     if let Some(keys) = keys.to_i64s() {
         order.sort_by_key(|&at| keys[at as usize]);
     } else {
-        let keys = keys.to_f64s().ok_or_else(|| invalid!("{NO_STRINGS}"))?;
+        let keys = keys.to_f64s().ok_or(FormulaError::Incomputable(keys.dtype()))?;
         let comparable = |at: i64| if keys[at as usize].is_nan() { f64::NAN.abs() } else { keys[at as usize] + 0.0 };
         order.sort_by(|&a, &b| comparable(a).total_cmp(&comparable(b)));
     }
@@ -54,7 +53,9 @@ fn list(integers: &Option<Vec<i64>>, floats: &Option<Vec<f32>>, tensor: &Option<
     let given = [integers.as_deref().map(Tensor::vector), floats.as_deref().map(Tensor::vector), tensor.clone()];
     let list =
         given.into_iter().flatten().exactly_one().map_err(|_| invalid!("it needs exactly one list of {what}"))?;
-    ensure!(list.dtype().is_computable(), "{NO_STRINGS}");
+    if !list.dtype().is_computable() {
+        return Err(FormulaError::Incomputable(list.dtype()).into());
+    }
     Ok(list.reshaped(vec![list.len()])?)
 }
 
