@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use kiln_graph::formula::Kind;
 use kiln_graph::{Graph, Kernel, NodeId, Op};
 use kiln_loops::{Data, Scalar};
+use kiln_tensor::Dim;
 use rustc_hash::FxHashSet;
 
 use super::{Device, DeviceCode, DeviceKernel, DeviceKind};
@@ -27,7 +28,10 @@ pub struct DeviceKernels {
 
 impl DeviceKernels {
     pub fn new(device: &Device, host: &Target, precision: Precision) -> DeviceKernels {
-        let DeviceKind::Cpu { vector_bytes } = device.kind;
+        let vector_bytes = match device.kind {
+            DeviceKind::Cpu { vector_bytes } => vector_bytes,
+            DeviceKind::Gpu(_) => 16,
+        };
         // A CPU device is the host's own processor, but its language has no dot instructions.
         let registers = if vector_bytes == host.vector_bytes { host.registers } else { 16 };
         let target = Target { vector_bytes, registers, dot: DotProducts::Absent, ..host.clone() };
@@ -38,7 +42,10 @@ impl DeviceKernels {
     /// The launch of a node and the position of its [`DeviceKernel`], unless the host has to run it.
     pub fn launch(&mut self, graph: &Graph, id: NodeId) -> Option<(Launch, usize)> {
         let Op::Kernel(kernel) = &graph[id].op else { return None };
-        let mut launch = self.kernels.launch(graph, id);
+        let (mut launch, group_size) = match self.device.kind {
+            DeviceKind::Cpu { .. } => (self.kernels.launch(graph, id), 1),
+            DeviceKind::Gpu(gpu) => (self.kernels.launch_on_gpu(graph, id, gpu), gpu.items()),
+        };
         let needs_doubles = || self.kernels.named(&launch.function).types.iter().any(|ty| ty.scalar == Scalar::F64);
         if launch.arguments.len() + TRAILING_ARGUMENTS > self.device.most_arguments
             || !self.device.has_doubles && needs_doubles()
@@ -56,13 +63,23 @@ impl DeviceKernels {
         let entry = entry.or_insert(DeviceKernel {
             name: format!("{}_{position}", launch.schedule.replace(|c: char| !c.is_ascii_alphanumeric(), "_")).into(),
             function: launch.function.clone(),
-            group_size: 1,
+            origins: graph[id].origins.clone(),
+            group_size,
             has_scratch: false,
             checks_indices: false,
         });
         entry.has_scratch |= launch.scratch != 0;
         entry.checks_indices |= checks_indices(kernel);
         Some((Launch { function: entry.name.clone(), ..launch }, position))
+    }
+
+    /// The scratch memory of a launch: for each thread of a CPU, or for all the groups of a GPU.
+    pub fn scratch(&self, launch: &Launch) -> Dim {
+        if let DeviceKind::Gpu(_) = self.device.kind {
+            &launch.scratch * &launch.max_parts
+        } else {
+            launch.scratch.clone()
+        }
     }
 
     /// The code, and the data that its launches pass.

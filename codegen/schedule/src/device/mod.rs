@@ -1,12 +1,15 @@
 //! Processors with memory of their own: what schedules know of one, the code that it gets, and how the host drives it.
 
+mod builtin;
 mod driver;
 mod kernels;
 
 use std::sync::Arc;
 
+use kiln_graph::Origin;
 use kiln_loops::Function;
 
+pub use builtin::Builtin;
 pub use driver::Call;
 pub(crate) use kernels::DeviceKernels;
 
@@ -31,6 +34,27 @@ pub enum DeviceKind {
         /// The bytes of a vector register.
         vector_bytes: usize,
     },
+    /// Many work-groups of many items.
+    Gpu(Gpu),
+}
+
+/// The limits of a GPU's work-groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// The most work-items in one.
+    pub group_size: usize,
+    /// The bytes of its local memory.
+    pub local_bytes: usize,
+}
+
+impl Gpu {
+    /// Larger groups would leave each item too few registers.
+    pub(crate) const MOST_ITEMS: usize = 256;
+
+    /// The work-items in each group that kiln starts; a power of two.
+    pub(crate) fn items(self) -> usize {
+        1 << self.group_size.clamp(1, Gpu::MOST_ITEMS).ilog2()
+    }
 }
 
 /// What runs on a device.
@@ -51,6 +75,8 @@ pub struct DeviceKernel {
     pub name: Arc<str>,
     /// The function that each work-item runs.
     pub function: Arc<str>,
+    /// The source nodes of its first launch.
+    pub origins: Vec<Origin>,
     /// The work-items in a group.
     pub group_size: usize,
     /// It takes a buffer of scratch memory, and the bytes of that for each part.

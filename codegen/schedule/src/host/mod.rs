@@ -120,13 +120,14 @@ pub fn offloaded_program(
     device: &Device,
     name: &str,
     precision: Precision,
+    storage: Storage,
 ) -> Result<(Program, DeviceCode), ScheduleError> {
     let (mut kernels, mut offloaded) = (Kernels::new(target, precision), DeviceKernels::new(device, target, precision));
     let plan = planner::plan(graph, &mut kernels, Some(&mut offloaded))?;
     let (mut module, (code, weights)) = (kernels.finish(), offloaded.finish());
     module.data.extend(weights);
     let variant = Variant { target, plan, module, device: Some((device, &code)) };
-    Ok((assemble(graph, vec![variant], name, Storage::Embedded)?, code))
+    Ok((assemble(graph, vec![variant], name, storage)?, code))
 }
 
 /// A model as scheduled for one CPU.

@@ -154,9 +154,11 @@ impl Planner<'_> {
             }
         }
         if launch.scratch != 0 {
-            let segment = self.segment_of(&launch.scratch)?;
+            let device = self.device.as_ref().filter(|_| device_kernel.is_some());
+            let bytes = device.map_or_else(|| launch.scratch.clone(), |device| device.scratch(&launch));
+            let segment = self.segment_of(&bytes)?;
             let Segment { scratch, device_scratch, .. } = &mut self.plan.segments[segment];
-            if device_kernel.is_some() { device_scratch } else { scratch }.push(launch.scratch.clone());
+            if device_kernel.is_some() { device_scratch } else { scratch }.push(bytes);
         }
         scope.steps.push(Step::Launch(self.plan.launches.len()));
         self.plan.launches.push(KernelLaunch {

@@ -48,20 +48,7 @@ impl<'b> Blocks<'b> {
         let stages = kernel.stages();
         let products = stages.iter().map(|stage| Contraction::of(stage).filter(|product| Plan::suits(frame, product)));
         let mut products = products.collect_vec();
-        let (batch, axes) = match &products[..] {
-            [None] => return None,
-            [Some(only)] => (only.batch.clone(), only.rows.clone()),
-            _ => {
-                let fits = |product: &Contraction| {
-                    product.splits_at(kernel.rows())
-                        && product.right.loads().iter().all(|(array, _)| array.id() < kernel.operands())
-                };
-                products = products.into_iter().map(|product| product.filter(fits)).collect();
-                let last_batch = products.iter().flatten().flat_map(|product| &product.batch).map(|axis| axis.id).max();
-                let axes = kernel.result().axes().into_iter().take(kernel.rows()).filter(|axis| axis.extent != 1);
-                axes.partition(|axis| Some(axis.id) <= last_batch)
-            }
-        };
+        let (batch, axes) = shared_axes(kernel, &mut products)?;
         let mut rows = Rows { row: Var::fresh(Var::count(&axes)), batch, axes, granule: 1, height: 1 };
 
         let local = &stages[..stages.len() - 1];
@@ -145,7 +132,7 @@ impl<'b> Blocks<'b> {
 
 /// For each stage but the last, the stage in whose memory it lies: an earlier one that it is the last to read, element
 /// by element, or else itself.
-fn homes(kernel: &Kernel) -> Vec<usize> {
+pub fn homes(kernel: &Kernel) -> Vec<usize> {
     let (stages, mut homes) = (kernel.stages(), Vec::new());
     for (position, stage) in stages[..stages.len() - 1].iter().enumerate() {
         let replaces = |&earlier: &usize| {
@@ -175,4 +162,20 @@ fn block_height(frame: &Frame, rows: &Rows, plans: &[Option<Plan>], local_bytes:
         (cache / 4 / row_bytes).clamp(STREAMING_ROWS / 4, STREAMING_ROWS)
     };
     height.min(rows.row.extent.as_i64().unwrap_or(height)).max(1) as usize
+}
+
+/// The [`Rows::batch`] and [`Rows::axes`] of a kernel that has several stages or is a product. It drops those of the
+/// stages' `products` that cannot run a block at a time.
+pub fn shared_axes(kernel: &Kernel, products: &mut [Option<Contraction>]) -> Option<(Vec<Var>, Vec<Var>)> {
+    if let [only] = products {
+        return only.as_ref().map(|only| (only.batch.clone(), only.rows.clone()));
+    }
+    let fits = |product: &Contraction| {
+        product.splits_at(kernel.rows())
+            && product.right.loads().iter().all(|(array, _)| array.id() < kernel.operands())
+    };
+    products.iter_mut().for_each(|product| *product = product.take().filter(fits));
+    let last_batch = products.iter().flatten().flat_map(|product| &product.batch).map(|axis| axis.id).max();
+    let axes = kernel.result().axes().into_iter().take(kernel.rows()).filter(|axis| axis.extent != 1);
+    Some(axes.partition(|axis| Some(axis.id) <= last_batch))
 }

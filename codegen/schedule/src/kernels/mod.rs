@@ -2,6 +2,7 @@
 
 mod blocks;
 mod frame;
+mod gpu;
 mod partition;
 mod pointwise;
 mod product;
@@ -87,10 +88,15 @@ impl Kernels {
     /// # Panics
     /// If it is neither a kernel nor a routine.
     pub fn launch(&mut self, graph: &Graph, id: NodeId) -> Launch {
+        self.launch_with(graph, id, emit)
+    }
+
+    /// As [`Kernels::launch`], with a function that writes a kernel's loops and names their schedule.
+    fn launch_with(&mut self, graph: &Graph, id: NodeId, emit: impl Emit) -> Launch {
         let node = &graph[id];
         let constants: Vec<Option<Tensor>> = node.inputs().map(|value| graph.constant(value).cloned()).collect();
         let mut launch = match &node.op {
-            Op::Kernel(kernel) => self.kernel(kernel, constants),
+            Op::Kernel(kernel) => self.kernel(kernel, constants, emit),
             Op::Routine(routine) => self.routine(routine, &constants, graph.results(id).len()),
             other => panic!("{} has no schedule", other.name()),
         };
@@ -120,16 +126,10 @@ impl Kernels {
         Module { functions, data: self.data.into_values().collect() }
     }
 
-    fn kernel(&mut self, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Launch {
+    fn kernel(&mut self, kernel: &Kernel, constants: Vec<Option<Tensor>>, emit: impl Emit) -> Launch {
         let builder = Builder::default();
         let mut frame = Frame::new(self, &builder, kernel, constants);
-        let schedule = if let Some(winograd) = Winograd::plan(&mut frame, kernel) {
-            winograd.emit(&mut frame)
-        } else if let Some(blocks) = Blocks::plan(&mut frame, kernel) {
-            blocks.emit(&mut frame)
-        } else {
-            pointwise::emit(&mut frame, kernel)
-        };
+        let schedule = emit(&mut frame, kernel);
         let (arguments, scratch, faulted) = frame.finish();
         let mut function = builder.finish(schedule, Linkage::Kernel, Some(faulted));
         function.body.params.rotate_left(Part::PARAMS);
@@ -198,6 +198,21 @@ fn accessed_bytes(kernel: &Kernel) -> Dim {
         _ => 0,
     };
     kernel.stages().iter().map(|stage| operations(stage, size) + stage.ty().bytes()).sum()
+}
+
+trait Emit: FnOnce(&mut Frame, &Kernel) -> &'static str {}
+
+impl<F: FnOnce(&mut Frame, &Kernel) -> &'static str> Emit for F {}
+
+/// Writes the loops of a kernel for a CPU, and names their schedule.
+fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
+    if let Some(winograd) = Winograd::plan(frame, kernel) {
+        winograd.emit(frame)
+    } else if let Some(blocks) = Blocks::plan(frame, kernel) {
+        blocks.emit(frame)
+    } else {
+        pointwise::emit(frame, kernel)
+    }
 }
 
 /// The sum of `weight` over every distinct evaluation of every part of a formula. A reduction weighs once for each step.

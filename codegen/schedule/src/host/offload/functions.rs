@@ -5,10 +5,10 @@ use kiln_loops::{Builder, Data, Function, Linkage, Module, Scalar, Val};
 use kiln_runtime::Status;
 
 use super::{Offload, at};
-use crate::device::{Call, DeviceKind};
+use crate::device::Call;
 use crate::host::failure::{fail, propagate, status};
 use crate::host::launch::{self, Constant, Table, Word};
-use crate::host::layout::{MESSAGE, MESSAGE_SIZE, PROFILE, THREADS};
+use crate::host::layout::{MESSAGE, MESSAGE_SIZE, PROFILE};
 
 const BEGIN: &str = "host.begin";
 const WAIT: &str = "host.wait";
@@ -82,8 +82,7 @@ impl Offload<'_> {
         let profile = PROFILE.get(context);
         launch::for_each_record(first, end, |record| {
             let [kernel, most] = [Word::Code, Word::MaxParts].map(|word| word.register(context, record, Scalar::I64));
-            let DeviceKind::Cpu { .. } = self.kind;
-            let groups = most.min(THREADS.get(context)).max(1);
+            let groups = self.threads(context).map_or(most, |threads| most.min(threads).max(1));
             launch::for_each_argument(context, record, |position, value| {
                 self.call(context, Call::Argument, &[kernel, position, value]);
             });

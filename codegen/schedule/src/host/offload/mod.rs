@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::failure::propagate;
 use super::launch::{Register, Table};
-use super::layout::{CELL_SIZE, capacity};
+use super::layout::{CELL_SIZE, THREADS, capacity};
 use super::plan::{Cell, Home, Plan};
 use crate::device::{Call, DeviceCode, DeviceKind};
 use crate::kernels::Argument;
@@ -96,6 +96,11 @@ impl<'c> Offload<'c> {
     /// Frees all that a context has on the device.
     pub fn close(&self, context: Val) {
         self.call_if_open(context, Call::Close, &[at(context, self.cells), at(context, self.end_of_cells)]);
+    }
+
+    /// The most parts of a launch, if the device is a CPU. A GPU starts as many as a launch can use.
+    fn threads<'b>(&self, context: Val<'b>) -> Option<Val<'b>> {
+        matches!(self.kind, DeviceKind::Cpu { .. }).then(|| THREADS.get(context))
     }
 
     fn checks_indices(&self) -> bool {

@@ -6,9 +6,9 @@ use kiln_loops::{Scalar, Val};
 
 use super::functions::ENQUEUE;
 use super::{Offload, at};
-use crate::device::{Call, DeviceKind};
+use crate::device::Call;
 use crate::host::launch::{Code, Constant};
-use crate::host::layout::{CELL_SIZE, THREADS};
+use crate::host::layout::CELL_SIZE;
 use crate::host::memory::{self, ALIGNMENT, TOO_LARGE};
 use crate::host::plan::{Buffer, KernelLaunch};
 use crate::host::steps::{Emitter, Place};
@@ -25,9 +25,8 @@ impl Offload<'_> {
         let (context, segment) = (emitter.context, &emitter.plan.segments[number]);
         let reserve = |cell, bytes: Val<'b>| self.grow(context, cell, bytes.max(ALIGNMENT), emitter.b.index(0));
         if !segment.device_scratch.is_empty() {
-            let DeviceKind::Cpu { .. } = self.kind;
             let each = emitter.largest(segment.device_scratch.iter().unique());
-            reserve(at(context, self.scratch), each * THREADS.get(context));
+            reserve(at(context, self.scratch), self.threads(context).map_or(each, |threads| each * threads));
         }
         let cells = (0usize..).map(|slot| at(context, self.slots[number]).offset(slot * CELL_SIZE));
         izip!(cells, &segment.slots).map(|(cell, slot)| reserve(cell, emitter.largest(&slot.sizes))).collect()
