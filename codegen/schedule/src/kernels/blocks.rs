@@ -1,18 +1,18 @@
 //! The schedule of products and of kernels with several stages: a block of rows at a time goes through every stage.
 
 use itertools::{Itertools, izip};
-use kiln_graph::Kernel;
 use kiln_graph::formula::Contraction;
 use kiln_graph::lower::{Assignment, Span, merging};
+use kiln_graph::{Array, Formula, Kernel};
 
-use kiln_tensor::{Dim, Var};
+use kiln_tensor::{Dim, Shape, TensorType, Var};
 
 use super::frame::{Buffer, Frame};
 use super::partition::{Share, for_each_block};
 use super::product::{Plan, Product};
 
 /// The bytes of a block that is to stay in the first-level cache.
-const NEAR_BYTES: i64 = 16 << 10;
+const NEAR_BYTES: i64 = 32 << 10;
 /// The fewest rows that repay streaming weights from beyond the second-level cache.
 const STREAMING_ROWS: i64 = 96;
 
@@ -35,29 +35,42 @@ enum Step<'b> {
     Product(Box<Product<'b>>),
 }
 
+impl<'b> Step<'b> {
+    fn join(self, next: Step<'b>) -> Result<Step<'b>, (Step<'b>, Step<'b>)> {
+        match (self, next) {
+            (Step::Loops(first), Step::Loops(second)) => Ok(Step::Loops([first, second].concat())),
+            apart => Err(apart),
+        }
+    }
+}
+
 pub struct Blocks<'b> {
     rows: Rows,
     steps: Vec<Step<'b>>,
     /// The scratch memory of each stage but the last, and the elements in one of its rows.
     locals: Vec<(Buffer<'b>, Dim)>,
+    /// How many rows go through neighbouring loops together, so that they stay in the first-level cache.
+    near_rows: usize,
 }
 
 impl<'b> Blocks<'b> {
     /// The plan for a kernel that has several stages or is a product.
     pub fn plan(frame: &mut Frame<'_, 'b>, kernel: &Kernel) -> Option<Blocks<'b>> {
-        let stages = kernel.stages();
+        let (stages, arrays) = (&aligned_stages(frame, kernel), aligned_arrays(frame, kernel));
         let products = stages.iter().map(|stage| Contraction::of(stage).filter(|product| Plan::suits(frame, product)));
         let mut products = products.collect_vec();
         let (batch, axes) = shared_axes(kernel, &mut products)?;
         let mut rows = Rows { row: Var::fresh(Var::count(&axes)), batch, axes, granule: 1, height: 1 };
 
         let local = &stages[..stages.len() - 1];
-        let widths = local.iter().map(|stage| stage.shape()[kernel.rows()..].iter().product::<Dim>()).collect_vec();
+        let width = |array: &Array| array.shape()[kernel.rows()..].iter().product::<Dim>();
+        let widths = arrays[..local.len()].iter().map(width).collect_vec();
         let plans = products.into_iter().map(|product| Some(Plan::new(frame, product?, &rows))).collect_vec();
         rows.granule = plans.iter().flatten().map(|plan| plan.tile().rows).max().unwrap_or(4);
         let homes = homes(kernel);
         let owners = (0..local.len()).filter(|&stage| homes[stage] == stage).collect_vec();
-        let local_bytes = owners.iter().map(|&stage| (&widths[stage] * local[stage].dtype().size()).estimate()).sum();
+        let local_bytes: i64 =
+            owners.iter().map(|&stage| (&widths[stage] * local[stage].dtype().size()).estimate()).sum();
         rows.height = block_height(frame, &rows, &plans, local_bytes).next_multiple_of(rows.granule);
 
         let mut locals: Vec<(Buffer, Dim)> = Vec::new();
@@ -67,15 +80,20 @@ impl<'b> Blocks<'b> {
                 .map_or_else(|| frame.scratch(stage.dtype(), &width * rows.height), |(buffer, _)| *buffer);
             locals.push((Buffer { id, ..buffer }, width));
         }
-        let step = |(slot, stage, plan): (usize, _, Option<Plan>)| match plan {
-            Some(plan) => Step::Product(Product::new(frame, plan, stage, slot, &rows).into()),
-            None => {
-                let inner = Assignment::of(stage, slot).without(&rows.batch).without(&rows.axes);
-                Step::Loops(frame.pieces(inner).iter().map(|piece| piece.merged(&rows.axes, &rows.row)).collect())
+        let step = |(array, stage, plan): (&Array, &Formula, Option<Plan>)| {
+            let whole =
+                Assignment { target: array.at(&stage.index()).flattened(), ..Assignment::of(stage, array.id()) };
+            match plan {
+                Some(plan) => Step::Product(Product::new(frame, plan, stage, whole, &rows).into()),
+                None => {
+                    let inner = whole.without(&rows.batch).without(&rows.axes);
+                    Step::Loops(frame.pieces(inner).iter().map(|piece| piece.merged(&rows.axes, &rows.row)).collect())
+                }
             }
         };
-        let steps = izip!(kernel.operands().., stages, plans).map(step).collect();
-        Some(Blocks { rows, steps, locals })
+        let steps = izip!(&arrays, stages, plans).map(step).coalesce(Step::join).collect();
+        let near_rows = (NEAR_BYTES / local_bytes.max(1)).max(1) as usize / 4 * 4;
+        Some(Blocks { rows, steps, locals, near_rows: near_rows.max(4) })
     }
 
     /// Writes the loops, and gives the schedule's name.
@@ -110,9 +128,7 @@ impl<'b> Blocks<'b> {
                 }
                 for step in &self.steps {
                     match step {
-                        Step::Loops(pieces) => {
-                            pieces.iter().for_each(|piece| frame.emit(piece, std::slice::from_ref(&span)))
-                        }
+                        Step::Loops(pieces) => self.emit_loops(frame, pieces, &span),
                         Step::Product(product) => product.emit(frame, &span, share.panels(product.panels(frame))),
                     }
                 }
@@ -125,9 +141,41 @@ impl<'b> Blocks<'b> {
         }
     }
 
+    fn emit_loops(&self, frame: &Frame<'_, 'b>, pieces: &[Assignment], block: &Span<'b>) {
+        let emit = |rows: &Span<'b>| pieces.iter().for_each(|piece| frame.emit(piece, std::slice::from_ref(rows)));
+        if self.near_rows >= self.rows.height {
+            return emit(block);
+        }
+        let count = (block.end - block.start).div_ceil(self.near_rows);
+        frame.b.for_range(0, count, 1, |number| emit(&block.piece(number, self.near_rows)));
+    }
+
     fn products(&self) -> impl Iterator<Item = &Product<'b>> {
         self.steps.iter().filter_map(|step| if let Step::Product(product) = step { Some(&**product) } else { None })
     }
+}
+
+/// The array of each stage. In scratch memory a long row fills whole vectors, so that none straddles two cache lines.
+fn aligned_arrays(frame: &Frame, kernel: &Kernel) -> Vec<Array> {
+    let (lanes, last) = (frame.target().lanes(), kernel.stages().len() - 1);
+    let aligned = |stage: usize| {
+        let array = kernel.stage_array(stage);
+        match &array.shape()[kernel.rows()..] {
+            [width] if stage != last && width.estimate() >= 2 * lanes as i64 => {
+                let shape = array.shape()[..kernel.rows()].iter().cloned().chain([width.round_up(lanes)]);
+                Array::new(array.id(), TensorType::new(array.dtype(), shape.collect::<Shape>()))
+            }
+            _ => array,
+        }
+    };
+    (0..=last).map(aligned).collect()
+}
+
+/// The stages, reading [`aligned_arrays`].
+fn aligned_stages(frame: &Frame, kernel: &Kernel) -> Vec<Formula> {
+    let arrays = aligned_arrays(frame, kernel);
+    let aligned = |array: &Array, index: &[Dim]| Some(arrays[array.id().checked_sub(kernel.operands())?].at(index));
+    kernel.stages().iter().map(|stage| stage.map_body(|body| body.replace_loads(aligned))).collect()
 }
 
 /// For each stage but the last, the stage in whose memory it lies: an earlier one that it is the last to read, element
@@ -153,10 +201,10 @@ fn block_height(frame: &Frame, rows: &Rows, plans: &[Option<Plan>], local_bytes:
     let cache = frame.target().cache_bytes as i64;
     let row_bytes =
         (local_bytes + plans.iter().flatten().map(|plan| plan.left_row_bytes().estimate()).sum::<i64>()).max(1);
-    let height = if plans.iter().flatten().map(|plan| plan.right_bytes().estimate()).sum::<i64>() <= cache / 2 {
+    let height = if !plans.iter().flatten().any(|plan| plan.streamed) {
         (NEAR_BYTES / row_bytes).min(STREAMING_ROWS)
     } else if plans.iter().flatten().any(Plan::has_weights) {
-        (cache / 2 / row_bytes).clamp(STREAMING_ROWS, 4 * STREAMING_ROWS)
+        (cache / 4 / row_bytes).clamp(STREAMING_ROWS, 4 * STREAMING_ROWS)
     } else {
         // Panels that were packed just now are no further away than the third-level cache.
         (cache / 4 / row_bytes).clamp(STREAMING_ROWS / 4, STREAMING_ROWS)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use kiln_graph::formula::Kind;
 use kiln_graph::lower::{Assignment, Emitter, Nest, Span};
 use kiln_graph::{Array, Expr, Formula, Kernel, Part};
 use kiln_loops::{Builder, Scalar, Val, ValueId};
@@ -104,6 +105,12 @@ impl<'k, 'b> Frame<'k, 'b> {
         self.buffer(dtype, self.b.param(Scalar::Ptr))
     }
 
+    /// Passes some numbers to the function.
+    pub fn floats(&mut self, values: &[f32]) -> Buffer<'b> {
+        let name = self.kernels.constant(&Tensor::vector(values));
+        self.data(DType::F32, name)
+    }
+
     /// Gives memory an array id.
     pub fn buffer(&mut self, dtype: DType, start: Val<'b>) -> Buffer<'b> {
         self.emitter.bind_array(self.next_array, start);
@@ -154,7 +161,12 @@ impl<'k, 'b> Frame<'k, 'b> {
     pub fn nest(&self, assignment: &Assignment) -> Nest {
         match self.target().registers {
             0 => Nest::plain(assignment, self.target().lanes()),
-            registers => Nest::unrolled(assignment, self.target().lanes(), registers),
+            registers => {
+                let nest = Nest::unrolled(assignment, self.target().lanes(), registers);
+                let is_long = |var: &Var| var.extent.estimate() >= (registers / 4 * nest.lanes) as i64;
+                let chains = nest.vector.clone().filter(|var| is_long(var) && has_long_chain(&assignment.value));
+                Nest { jam: nest.jam.clone().or(chains.map(|var| (var, registers / 8))), ..nest }
+            }
         }
     }
 
@@ -171,31 +183,55 @@ impl<'k, 'b> Frame<'k, 'b> {
         self.emitter.emit(assignment, &Nest { lanes, jam: vector.clone().zip(copies), vector }, spans);
     }
 
-    /// Starts fetching the large tensors that an assignment will read and write in a tile of `width` columns.
-    pub fn prefetch(&mut self, assignment: &Assignment, [rows, columns]: &[Span<'b>; 2], width: usize) {
-        let streams = |access: &Expr| {
-            access.as_flat_load().is_some_and(|(id, offset)| {
-                self.emitter.distant.contains(&id)
-                    && offset.stride(&columns.var) == Some(Dim::ONE)
-                    && offset.depends_on(&rows.var)
-            }) && access.free_vars().iter().all(|var| !assignment.value.bound_vars().contains(var))
-        };
-        let accesses: Vec<Expr> =
-            assignment.value.parts().into_iter().chain([assignment.target.clone()]).filter(streams).collect();
+    /// Starts fetching what an assignment will read and write in a tile of `width` columns: its rows of large tensors.
+    pub fn prefetch_rows(&mut self, assignment: &Assignment, [rows, columns]: &[Span<'b>; 2], width: usize) {
+        let is_distant =
+            |access: &Expr| access.as_load().is_some_and(|(array, _)| self.emitter.distant.contains(&array.id()));
+        let mut accesses = contiguous_accesses(assignment, &columns.var);
+        accesses.retain(|access| is_distant(access) && access.depends_on(&rows.var));
         self.b.for_range(rows.start, if accesses.is_empty() { rows.start } else { rows.end }, 1, |row| {
             self.emitter.indices.bind(&rows.var, row);
-            self.emitter.indices.bind(&columns.var, columns.start);
-            for access in &accesses {
-                let start = self.emitter.address(access);
-                (0..width * access.dtype().size()).step_by(LINE).for_each(|bytes| start.offset(bytes).prefetch(1));
-            }
+            self.prefetch(&accesses, columns, width);
         });
+    }
+
+    /// The same for what all rows share, such as a bias.
+    pub fn prefetch_columns(&mut self, assignment: &Assignment, row: &Var, columns: &Span<'b>, width: usize) {
+        let mut accesses = contiguous_accesses(assignment, &columns.var);
+        accesses.retain(|access| !access.depends_on(row) && *access != assignment.target);
+
+        self.prefetch(&accesses, columns, width);
+    }
+
+    fn prefetch(&mut self, accesses: &[Expr], columns: &Span<'b>, width: usize) {
+        self.emitter.indices.bind(&columns.var, columns.start);
+        for access in accesses {
+            let start = self.emitter.address(access);
+            (0..width * access.dtype().size()).step_by(LINE).for_each(|bytes| start.offset(bytes).prefetch(1));
+        }
     }
 
     fn bind_argument(&mut self, id: usize, argument: Argument) {
         self.arguments.push(argument);
         self.emitter.bind_array(id, self.b.param(Scalar::Ptr));
     }
+}
+
+/// The loads and the store of an assignment that step through memory with `var`, outside any reduction or lookup.
+fn contiguous_accesses(assignment: &Assignment, var: &Var) -> Vec<Expr> {
+    let bound = assignment.value.bound_vars();
+    let is_contiguous = |access: &Expr| {
+        access.as_flat_load().is_some_and(|(_, offset)| offset.stride(var) == Some(Dim::ONE))
+            && access.free_vars().iter().all(|var| !bound.contains(var))
+    };
+    assignment.value.parts().into_iter().chain([assignment.target.clone()]).filter(is_contiguous).collect()
+}
+
+/// Whether an element takes so many dependent steps that the processor cannot overlap one with the next by itself.
+fn has_long_chain(value: &Expr) -> bool {
+    const LONG: i64 = 12;
+    let cost = |part: &Expr| if let Kind::Map { op, .. } = part.kind() { op.cost() } else { 0 };
+    !value.reduces() && value.parts().iter().map(cost).sum::<i64>() >= LONG
 }
 
 /// At least `count` elements that fill an odd number of lines, so that rows this far apart use every set of a cache.

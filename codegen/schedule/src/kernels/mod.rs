@@ -3,9 +3,11 @@
 mod blocks;
 mod frame;
 mod gpu;
+mod interior;
 mod partition;
 mod pointwise;
 mod product;
+mod stencil;
 mod weights;
 
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use crate::{Precision, Target};
 use blocks::Blocks;
 use frame::Frame;
 use product::{Micro, Winograd};
+use stencil::Stencil;
 use weights::Source;
 
 /// The least work, in vector instructions, that repays handing it to a second thread.
@@ -210,6 +213,8 @@ fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
         winograd.emit(frame)
     } else if let Some(blocks) = Blocks::plan(frame, kernel) {
         blocks.emit(frame)
+    } else if let Some(stencil) = Stencil::plan(frame, kernel) {
+        stencil.emit(frame)
     } else {
         pointwise::emit(frame, kernel)
     }

@@ -9,7 +9,7 @@ use itertools::izip;
 use rayon::prelude::*;
 
 /// A balanced weight below this counts as absent: a large input there must not reach the output.
-const NEGLIGIBLE: f32 = 1.0 / 65536.0;
+pub const NEGLIGIBLE: f32 = 1.0 / 65536.0;
 /// At most one weight in this many may be absent, so that a column is unlikely to lack several large inputs at once.
 pub const RARELY: usize = 512;
 /// The columns that are read at a time.
@@ -38,8 +38,7 @@ impl Balance {
         };
         let votes: Vec<Vec<Vec<f32>>> = stripes().map(vote).collect();
         let depth_scale = |matrix: usize, k: usize| {
-            let sign = if (k as u32).wrapping_mul(0x9e37_79b9).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
-            sign * scale(votes.iter().map(|votes| f64::from(votes[matrix][k])).sum::<f64>() / columns as f64)
+            sign(k) * scale(votes.iter().map(|votes| f64::from(votes[matrix][k])).sum::<f64>() / columns as f64)
         };
         let (matrices, depth) = (votes[0].len(), votes[0][0].len());
         let scales: Vec<Vec<f32>> =
@@ -87,8 +86,9 @@ fn balance_stripe(mut floats: Vec<f32>, depth_scales: &[f32], lanes: usize) -> O
     let absent =
         live_rows.map(|(row, _)| izip!(row, &scales).filter(|&(w, &by)| w.abs() < NEGLIGIBLE && by != 0.0).count());
     let mut pairs = vec![0.0; width];
-    for run in floats.chunks_exact(3 * lanes * width) {
-        for (b0, b1) in izip!(run[..lanes * width].chunks(width), run[lanes * width..].chunks(width)) {
+    for run in floats.chunks(3 * lanes * width) {
+        let third = run.len() / width / 3 * width;
+        for (b0, b1) in izip!(run[..third].chunks(width), run[third..].chunks(width)) {
             izip!(&mut pairs, b0, b1).for_each(|(sum, &b0, &b1)| *sum += f64::from(b0) * f64::from(b1));
         }
     }
@@ -118,6 +118,11 @@ fn divide(floats: &mut [f32], rows: &[f32], columns: &[f32]) {
         let inverse = reciprocal(scale);
         izip!(row, &columns).for_each(|(w, by)| *w = *w * inverse * by);
     }
+}
+
+/// A sign for each position along the depth, with no pattern that data is likely to follow.
+pub fn sign(position: usize) -> f32 {
+    if (position as u32).wrapping_mul(0x9e37_79b9).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }
 }
 
 /// The power of two nearest the root of a mean square; 0 for 0.

@@ -18,6 +18,7 @@ pub struct Factors {
     pub right: Expr,
     /// Ordered as the left factor lies in memory.
     pub depth: Vec<Var>,
+    columns: Vec<Var>,
     /// The right factor, if it is known at compile time.
     pub weights: Option<Matrices>,
     /// The type in which the products are summed.
@@ -37,7 +38,7 @@ impl Factors {
         let packable = |weights: &Matrices| {
             if sum == DType::F32 { weights.holds_floats() } else { sum.is_integer() || right.dtype() == sum }
         };
-        Factors { weights: weights.filter(packable), left, right, depth, sum }
+        Factors { weights: weights.filter(packable), left, right, depth, columns: product.columns.clone(), sum }
     }
 
     /// The number of products in each sum.
@@ -55,8 +56,12 @@ impl Factors {
         let target = frame.target();
         let may_pair =
             target.spare_adders && target.lanes() >= MOST_ROWS && frame.kernels.precision != Precision::Exact;
-        let one_matrix = self.weights.as_ref().is_some_and(|weights| weights.batch.len() == 1);
-        let paired = (may_pair && one_matrix && self.sum == DType::F32).then_some(Method::Paired);
+        let is_static = |vars: &[Var]| Var::count(vars).as_usize().is_some();
+        let can_balance = match &self.weights {
+            Some(weights) => weights.batch.len() == 1,
+            None => is_static(&self.depth) && is_static(&self.columns),
+        };
+        let paired = (may_pair && can_balance && self.sum == DType::F32).then_some(Method::Paired);
         [self.ordinary_method(target.dot)].into_iter().chain(paired).collect()
     }
 

@@ -104,14 +104,15 @@ impl Tile {
 
     /// Two sweeps and three sums across lanes for each row, and undoing the scales for each result.
     fn balancing_cycles(self, sizes: Sizes) -> f64 {
-        sizes.rows as f64 * (12.0 + (2.5 * sizes.depth as f64 + 1.5 * sizes.columns as f64) / self.lanes as f64)
+        let vectors = 3 * sizes.depth.div_ceil(3 * self.lanes);
+        sizes.rows as f64 * (12.0 + 2.5 * vectors as f64 + 1.5 * sizes.columns as f64 / self.lanes as f64)
     }
 
     /// Two multiplications, two additions and two loads can start in each cycle.
     fn cycles_for_one(self, depth: usize) -> f64 {
         const CALL: f64 = 30.0;
         let (rows, vectors) = (self.rows as f64, self.vectors as f64);
-        let paired = if self.method == Method::Paired { depth - depth % (3 * self.lanes) } else { 0 };
+        let paired = if self.method == Method::Paired { depth - depth % 3 } else { 0 };
         let multiplying = (rows * vectors / 2.0).max(LATENCY) * (1.0 - 0.3 * paired as f64 / depth.max(1) as f64);
         // The right factor comes from the second-level cache, and some of each wait shows even below its bandwidth.
         let step = multiplying.max((rows + vectors) / 2.0).max(1.5 * vectors) + 0.11 * vectors + 0.01 * rows;

@@ -112,7 +112,7 @@ impl Matrices {
 /// Packs a row-major matrix that is `width` columns wide as one panel.
 pub fn pack_floats(micro: Micro, floats: &[f32], width: usize, out: &mut [u8]) {
     let (depth, lanes) = (floats.len() / width, micro.tile.lanes);
-    let order = if micro.balanced { interleaved(depth, lanes).collect_vec() } else { (0..depth).collect() };
+    let order = if micro.interleaved { interleaved(depth, lanes).collect_vec() } else { (0..depth).collect() };
     for (step, position) in out.chunks_exact_mut(micro.step_bytes()).zip(order) {
         let row = &floats[position * width..][..width];
         if !micro.narrow {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use kiln_graph::Expr;
 use kiln_graph::formula::Contraction;
 use kiln_graph::lower::merging;
 use kiln_tensor::{DType, Dim, Var};
@@ -17,13 +18,24 @@ use crate::kernels::frame::Frame;
 /// With no more rows than this, fetching the weights takes longer than widening them.
 const FEW_ROWS: i64 = 32;
 
+/// With no more rows than this, weights are read about once in a run, and so never found in the cache.
+const ONE_BLOCK: i64 = 256;
+/// The cycles to balance one vector of a right factor at run time.
+const BALANCING_CYCLES: f64 = 12.0;
+
 pub struct Plan {
     pub(super) product: Contraction,
     pub(super) factors: Factors,
     /// The micro-kernels of a whole panel and of the last one.
     pub(super) micros: [Micro; 2],
-    /// One if products are paired, and otherwise none.
+    /// Whether the right factor comes from beyond the second-level cache for each block.
+    pub streamed: bool,
+    /// One if products with weights are paired, and otherwise none.
     pub(super) balances: Arc<[Balance]>,
+    /// The most steps that a micro-kernel takes, if a panel has more.
+    pub(super) chunk: Option<usize>,
+    /// The left factor in terms of `row`.
+    pub(super) left_by_row: Expr,
     /// The stride between rows, if the left factor can be read where it lies.
     pub(super) left_stride: Option<Dim>,
     pub(super) row: Var,
@@ -44,44 +56,56 @@ impl Plan {
     }
 
     pub fn new(frame: &Frame, product: Contraction, rows: &Rows) -> Plan {
-        let mut factors = Factors::new(frame, &product, &rows.batch);
-        factors.left = factors.left.replace_vars(&merging(&rows.axes, &rows.row));
+        let factors = Factors::new(frame, &product, &rows.batch);
+        let left_by_row = factors.left.replace_vars(&merging(&rows.axes, &rows.row));
         let (row, column) = (rows.row.clone(), Var::fresh(Var::count(&product.columns)));
         let [rows, columns, depth] =
             [&row.extent, &column.extent, &factors.length()].map(|size| size.estimate().max(1) as usize);
         // A symbolic width is padded to whole panels, so those must be narrow.
         let most_vectors = if column.extent.as_i64().is_some() { MOST_VECTORS } else { 2 };
-        let tiles = factors
-            .methods(frame)
-            .into_iter()
-            .map(|method| Tile::best(frame.target(), method, Sizes { rows, columns, depth }, most_vectors));
-        let balanced = |(tile, _): (Tile, f64)| match (&factors.weights, tile.method) {
-            (Some(weights), Method::Paired) => Some((
-                tile,
-                Balance::of(columns, tile.lanes, |stripe| vec![weights.floats(0, &weights.columns[stripe])])?,
-            )),
-            _ => Some((tile, Vec::new())),
+        let estimate = |method: Method| {
+            let (tile, cycles) = Tile::best(frame.target(), method, Sizes { rows, columns, depth }, most_vectors);
+            let is_balanced_late = method == Method::Paired && factors.weights.is_none();
+            let vectors = if is_balanced_late { depth * (columns.div_ceil(tile.lanes) + 1) } else { 0 };
+            (tile, cycles + BALANCING_CYCLES * vectors as f64)
         };
-        let (tile, balances) =
-            tiles.sorted_by(|a, b| a.1.total_cmp(&b.1)).find_map(balanced).expect("the ordinary method always applies");
+        let balanced = |(tile, _): (Tile, f64)| {
+            let balances = match (&factors.weights, tile.method) {
+                (Some(weights), Method::Paired) => {
+                    Balance::of(columns, tile.lanes, |stripe| vec![weights.floats(0, &weights.columns[stripe])])?
+                }
+                _ => Vec::new(),
+            };
+            Some((tile, balances))
+        };
+        let tiles = factors.methods(frame).into_iter().map(estimate).sorted_by(|a, b| a.1.total_cmp(&b.1));
+        let (tile, balances) = tiles.into_iter().find_map(balanced).expect("the ordinary method always applies");
 
-        let streamed = depth.saturating_mul(columns) > frame.target().cache_bytes / 4 / tile.method.factors()[1].size();
+        let bytes = depth.saturating_mul(columns).saturating_mul(tile.method.factors()[1].size());
+        let is_large = bytes > frame.target().cache_bytes / 4;
+        let is_cold =
+            factors.weights.is_some() && row.extent.at_most(ONE_BLOCK) && bytes > frame.target().cache_bytes / 32;
+        let streamed = is_large || is_cold;
         let may_narrow = row.extent.as_i64().is_none_or(|rows| rows <= FEW_ROWS) && tile.method.sum() == DType::F32;
-        let narrow = streamed
+        let narrow = is_large
             && may_narrow
             && tile.vectors > 1
             && factors.weights.as_ref().is_some_and(|weights| weights.is_narrow());
-        let full = Micro::new(tile, narrow, streamed);
+        let micro =
+            |tile| if factors.weights.is_some() { Micro::for_weights(tile, narrow) } else { Micro::for_data(tile) };
         // Panels that are packed at run time are all as wide as a whole one.
         let vectors =
             if factors.weights.is_some() { (columns - 1) % tile.columns() / tile.lanes + 1 } else { tile.vectors };
-        let micros = [full, Micro::new(Tile { vectors, ..tile }, narrow, streamed)];
+        let micros = [tile, Tile { vectors, ..tile }].map(micro);
         Plan {
-            left_stride: left_stride(frame, &factors, tile.method, &row),
+            chunk: chunk(frame, tile, &factors.length(), &row.extent),
+            left_stride: left_stride(frame, &left_by_row, &factors, tile.method, &row),
+            left_by_row,
             product,
             factors,
             micros,
             balances: balances.into(),
+            streamed,
             row,
             column,
         }
@@ -99,9 +123,10 @@ impl Plan {
         self.column.extent.div_ceil(self.tile().columns())
     }
 
-    /// The bytes of one row of the left factor.
+    /// The bytes of one row of the left factor that are in use at a time.
     pub fn left_row_bytes(&self) -> Dim {
-        self.factors.length() * self.tile().method.factors()[0].size()
+        let method = self.tile().method;
+        self.chunk.map_or(self.factors.length(), |chunk| (chunk * method.group()).into()) * method.factors()[0].size()
     }
 
     /// The bytes of the panels of one batch item.
@@ -113,20 +138,21 @@ impl Plan {
     pub(super) fn steps(&self) -> Dim {
         self.factors.length().div_ceil(self.tile().method.group())
     }
-
-    /// Into how many steps to cut a panel that would not stay in the second-level cache while the next is fetched.
-    pub(super) fn chunk(&self, frame: &Frame) -> Option<usize> {
-        let most = frame.target().cache_bytes / 4 / self.micros[0].step_bytes();
-        let even = self.steps().as_usize().map_or(most, |steps| steps.div_ceil(steps.div_ceil(most)));
-        (!self.steps().at_most(most)).then(|| even.next_multiple_of(3 * self.tile().lanes))
-    }
 }
 
-fn left_stride(frame: &Frame, factors: &Factors, method: Method, row: &Var) -> Option<Dim> {
-    let (id, offset) = factors.left.as_flat_load()?;
+/// Into how many steps to cut a product that is too deep for many rows and two panels to share the second-level cache.
+fn chunk(frame: &Frame, tile: Tile, length: &Dim, rows: &Dim) -> Option<usize> {
+    let steps = length.div_ceil(tile.method.group());
+    let most = frame.target().cache_bytes / 32 / (tile.columns() * tile.scalar().size());
+    let even = steps.as_usize().map_or(most, |steps| steps.div_ceil(steps.div_ceil(most)));
+    (!steps.at_most(4 * most) && !rows.at_most(tile.rows)).then(|| even.next_multiple_of(3 * tile.lanes))
+}
+
+fn left_stride(frame: &Frame, left: &Expr, factors: &Factors, method: Method, row: &Var) -> Option<Dim> {
+    let (id, offset) = left.as_flat_load()?;
     let start = offset - factors.position();
     let in_place = frame.constant(id).is_none()
-        && factors.left.dtype() == method.factors()[0]
+        && left.dtype() == method.factors()[0]
         && factors.length().modulo(method.group()) == 0
         && factors.depth.iter().all(|var| !start.depends_on(var));
     start.stride(row).filter(|_| in_place)

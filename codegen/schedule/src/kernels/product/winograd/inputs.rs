@@ -5,12 +5,13 @@ use kiln_graph::Expr;
 use kiln_graph::formula::Kind;
 use kiln_graph::lower::Assignment;
 use kiln_loops::{BinaryOp, Scalar, Val};
-use kiln_tensor::{DType, Dim, Tensor, Var};
+use kiln_tensor::{DType, Dim, Var};
 
 use super::tiling::{Tiling, Transformed};
 use super::transform::{along_each_axis, to_points};
 use super::window::Window;
 use crate::kernels::frame::{Buffer, Frame};
+use crate::kernels::interior::Interior;
 use crate::kernels::product::factors::Factors;
 
 /// The greatest ratio of a tile's weighted energy to that of a pixel which one of its outputs reads.
@@ -21,10 +22,10 @@ const LARGEST_ENERGY: f64 = 1e30;
 pub struct Inputs<'b> {
     /// The variables of the sum that remains, where each window's counts through its pieces. The last runs across lanes.
     depth: Vec<Var>,
-    /// The data at each input of the current tile.
-    patch: Vec<Expr>,
-    /// The data at some inputs, of which each output reads one.
-    anchors: Vec<Expr>,
+    /// The data at each input of the current tile, and then at its anchors: inputs of which each output reads one.
+    reads: Vec<Expr>,
+    /// The same for a tile that touches no padding.
+    interior: Option<Interior>,
     /// How much each step of the sum weighs in the results.
     energies: Buffer<'b>,
     pub transformed: Transformed<'b>,
@@ -50,7 +51,7 @@ impl<'b> Inputs<'b> {
         let at_each = |positions: &dyn Fn(&Window, &Var) -> Vec<Dim>| {
             let combinations =
                 izip!(windows, &pieces).map(|(window, piece)| positions(window, piece)).multi_cartesian_product();
-            combinations.map(|positions| data_at(&data, windows, &positions)).collect()
+            combinations.map(|positions| data_at(&data, windows, &positions)).collect_vec()
         };
         let inputs = |window: &Window, piece: &Var| {
             (0..window.transform.points()).map(|input| position(window, piece, input)).collect()
@@ -65,12 +66,13 @@ impl<'b> Inputs<'b> {
                 .map(|input| position(window, piece, input).maximum(&first).minimum(&last))
                 .collect()
         };
-        let name = frame.kernels.constant(&Tensor::vector(energies));
+        let depth = factors.depth.iter().map(piece_or).collect_vec();
+        let reads: Vec<Expr> = [at_each(&inputs), at_each(&anchors)].concat();
         Inputs {
-            depth: factors.depth.iter().map(piece_or).collect(),
-            patch: at_each(&inputs),
-            anchors: at_each(&anchors),
-            energies: frame.data(DType::F32, name),
+            interior: Interior::of(&reads, &depth).filter(|_| tiling.has_interior()),
+            depth,
+            reads,
+            energies: frame.floats(energies),
             transformed: Transformed::by_point(frame, tiling.points(), height, energies.len()),
         }
     }
@@ -78,7 +80,11 @@ impl<'b> Inputs<'b> {
     /// Transforms the current tile into a slot of the block, and gives whether it must be computed directly.
     pub fn transform(&self, frame: &mut Frame<'_, 'b>, tiling: &Tiling, slot: Val<'b>) -> Val<'b> {
         let zero = frame.b.int(Scalar::F32.x(frame.target().lanes()), 0);
-        let energies = self.transform_along(frame, tiling, slot, &self.depth, &vec![zero; 1 + self.anchors.len()]);
+        let zeros = vec![zero; 1 + self.reads.len() - tiling.points()];
+        let energies = Interior::choose(self.interior.as_ref(), frame, |frame, interior| {
+            let reads = interior.map_or(&self.reads, |interior| &interior.exprs);
+            self.transform_along(frame, tiling, slot, reads, &self.depth, &zeros)
+        });
         let energies = energies.into_iter().map(|energy| energy.reduce(BinaryOp::Add)).collect_vec();
         let (whole, faintest) =
             (energies[0], energies[1..].iter().fold(energies[0], |least, &anchor| least.min(anchor)));
@@ -91,6 +97,7 @@ impl<'b> Inputs<'b> {
         frame: &mut Frame<'_, 'b>,
         tiling: &Tiling,
         slot: Val<'b>,
+        reads: &[Expr],
         vars: &[Var],
         energies: &[Val<'b>],
     ) -> Vec<Val<'b>> {
@@ -99,12 +106,13 @@ impl<'b> Inputs<'b> {
         frame.b.fold(0, extent, if inner.is_empty() { lanes } else { 1 }, energies, |index, energies| {
             frame.emitter.indices.bind(var, index);
             if !inner.is_empty() {
-                return self.transform_along(frame, tiling, slot, inner, energies);
+                return self.transform_along(frame, tiling, slot, reads, inner, energies);
             }
             let active = (var.extent.modulo(lanes) != 0).then(|| extent - index);
             let mask = active.map(|count| frame.b.lanes_below(lanes, count));
             let read = |expr: &Expr| frame.emitter.read(expr, var, index, lanes, active);
-            let [patch, anchors] = [&self.patch, &self.anchors].map(|exprs| exprs.iter().map(read).collect_vec());
+            let mut patch = reads.iter().map(read).collect_vec();
+            let anchors = patch.split_off(tiling.points());
 
             let step = frame.value(&Var::position(&self.depth));
             let weight = self.energies.element(step).load_masked(Scalar::F32.x(lanes), mask);

@@ -18,9 +18,11 @@ use kiln_tensor::{DType, Var};
 
 use super::Plan;
 use super::factors::Factors;
+use super::lookahead::{Lookahead, Region};
 use super::method::{Method, Sizes};
 use super::micro::{Micro, Operands};
 use super::pairing::Pairing;
+use super::tiles::Tiles;
 use crate::Precision;
 use crate::kernels::frame::{Buffer, Frame};
 use crate::kernels::partition::{Share, for_each_block};
@@ -39,6 +41,7 @@ pub struct Winograd<'b> {
     inputs: Inputs<'b>,
     outputs: Outputs<'b>,
     micro: Micro,
+    lookahead: Lookahead,
     pairing: Option<Pairing<'b>>,
     filters: Buffer<'b>,
     /// For each tile of a block, whether it is computed directly.
@@ -71,15 +74,26 @@ impl<'b> Winograd<'b> {
             let (steps, cached) = (energies.len(), frame.target().cache_bytes / size_of::<f32>() / tiling.points());
             let height = (cached / 2 / (steps + columns)).clamp(FEWEST_TILES, MOST_TILES);
             let height = height.min(tiling.tile.extent.as_usize().unwrap_or(height)).next_multiple_of(tile.rows);
-            let micro = Micro::new(tile, false, steps * columns > cached / 4);
-            let pairing = micro.balanced.then(|| Pairing::new(frame, &balances, tile, height));
+            let (micro, panels) = (Micro::for_weights(tile, false), columns.div_ceil(tile.columns()));
+            let lookahead = match steps * columns > cached / 4 {
+                true => Lookahead::at_panels(micro, &tiling.tile.extent),
+                false => Lookahead::at_data(
+                    frame,
+                    &product,
+                    micro,
+                    &tiling.tile.extent,
+                    (tiling.points() * panels * steps).into(),
+                ),
+            };
+            let pairing = micro.balanced.then(|| Pairing::of_weights(frame, &balances, tile, height));
             let filters = filters.store(frame.kernels, micro, balances);
             Some(Winograd {
                 inputs: Inputs::new(frame, &tiling, &factors, &energies, height),
                 outputs: Outputs::new(frame, &tiling, kernel, &product, tile, height),
                 filters: frame.data(DType::U8, filters),
                 declined: frame.scratch(DType::Bool, height),
-                panels: columns.div_ceil(tile.columns()),
+                panels,
+                lookahead,
                 tiling,
                 micro,
                 pairing,
@@ -100,7 +114,10 @@ impl<'b> Winograd<'b> {
                 tiling.enter(frame, start + slot);
                 self.declined.element(slot).store(self.inputs.transform(frame, tiling, slot));
             });
-            b.for_range(0, tiling.points(), 1, |point| self.multiply(frame, point, panels, end - start));
+            let upcoming = self.lookahead.after(frame, start, end);
+            b.for_range(0, tiling.points(), 1, |point| {
+                self.multiply(frame, point, panels, end - start, upcoming.share(point, b.index(tiling.points())))
+            });
             b.for_range(0, end - start, 1, |slot| {
                 tiling.enter(frame, start + slot);
                 let declined = self.declined.element(slot).load(Scalar::Bool);
@@ -111,7 +128,14 @@ impl<'b> Winograd<'b> {
     }
 
     /// The products at one point, whose inputs stay in the nearest cache from panel to panel.
-    fn multiply(&self, frame: &mut Frame<'_, 'b>, point: Val<'b>, [first, end]: [Val<'b>; 2], tiles: Val<'b>) {
+    fn multiply(
+        &self,
+        frame: &mut Frame<'_, 'b>,
+        point: Val<'b>,
+        [first, end]: [Val<'b>; 2],
+        tiles: Val<'b>,
+        upcoming: Region<'b>,
+    ) {
         let (b, micro) = (frame.b, self.micro);
         let [no, yes] = [0, 1].map(|holds| b.int(Scalar::Bool, holds));
         let left = self.inputs.transformed.at_point(point, b.index(0));
@@ -123,12 +147,33 @@ impl<'b> Winograd<'b> {
                 self.filters.element((point * self.panels + panel) * (self.steps * micro.step_bytes()))
             };
             let next = (panel + 1).lt(end).select(panel + 1, first + self.panels);
+            let ahead = if matches!(self.lookahead, Lookahead::Panels { .. }) {
+                self.pairing.iter().for_each(|pairing| pairing.prefetch(point, next));
+                Region::next_panel(filters(panel), filters(next), b.index(self.steps * micro.step_bytes()))
+            } else {
+                upcoming.share(panel - first, end - first)
+            };
             let sums = self.outputs.transformed.at_point(point, panel * micro.tile.columns());
-            micro.for_each_tile(tiles, [panel, next].map(filters), b.index(self.steps), |row, rows, steps| {
+            let (static_rows, depth) = (self.tiling.tile.extent.as_usize(), b.index(self.steps));
+            let lookahead = &self.lookahead;
+            let tiles = Tiles {
+                micro,
+                lookahead,
+                static_rows,
+                height: self.height,
+                rows: tiles,
+                panel: filters(panel),
+                depth,
+                spare: None,
+            };
+            tiles.for_each(ahead, |row, rows, ahead| {
                 let scales = self.pairing.map(|pairing| pairing.scales(point, row, panel, yes));
-                let operands =
-                    Operands { left: left.skip(row), panel: steps, sums: sums.skip(row), resume: no, scales };
-                micro.call_for_rows(frame, rows, self.tiling.tile.extent.as_usize(), operands);
+                let (left, sums) = (left.skip(row), sums.skip(row));
+                tiles.multiply(
+                    frame,
+                    rows,
+                    Operands { left, panel: tiles.panel, depth, ahead, sums, resume: no, scales },
+                );
             });
         });
     }

@@ -52,7 +52,7 @@ impl<'b> Outputs<'b> {
                 value: value.replace_vars(&pairs),
             })
         };
-        let whole = epilogue(kernel.result(), kernel.operands(), product, &sum);
+        let whole = epilogue(kernel.result(), Assignment::of(kernel.result(), kernel.operands()), product, &sum);
         let (direct, epilogue) =
             (in_tile(&sum, &product.sum.flattened().cast(DType::F32)), in_tile(&whole.target, &whole.value));
 

@@ -36,6 +36,11 @@ impl Tiling {
         self.lengths().into_iter().product()
     }
 
+    /// Whether enough tiles are far from the edges to deserve code of their own.
+    pub fn has_interior(&self) -> bool {
+        self.windows.iter().all(|window| window.tiles().as_i64().is_none_or(|tiles| tiles > 4))
+    }
+
     /// Sets the axes of the rows to the first output of a tile.
     pub fn enter<'b>(&self, frame: &mut Frame<'_, 'b>, tile: Val<'b>) {
         frame.emitter.indices.bind(&self.tile, tile);
