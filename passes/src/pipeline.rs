@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kiln_graph::{Model, verify};
 
 use crate::fuse::Fuse;
-use crate::registry::{CSE, DCE, EXPAND, FOLD, INTEGER, LAYOUT, SIMPLIFY};
+use crate::registry::{CSE, DCE, EXPAND, FOLD, INTEGER, LAYOUT, MIRROR, SIMPLIFY, TRIM};
 use crate::{Pass, PassError, Remark};
 
 /// A place in the standard pipeline where a user's passes can go.
@@ -65,6 +65,8 @@ impl Pipeline {
             .then(CSE)
             .then(DCE)
             .mark(Stage::Simplified)
+            .then(TRIM)
+            .then(MIRROR)
             .then(LAYOUT)
             .then(DCE)
             .then(Fuse)
@@ -96,6 +98,12 @@ impl Pipeline {
     pub fn insert(mut self, stage: Stage, pass: impl Pass + 'static) -> Pipeline {
         let mark = self.steps.iter().position(|step| matches!(step, Step::Mark(mark) if *mark == stage));
         self.steps.insert(mark.unwrap_or(self.steps.len()), Step::Run(Arc::new(pass)));
+        self
+    }
+
+    /// Leaves out every pass of this name.
+    pub fn without(mut self, name: &str) -> Pipeline {
+        self.steps.retain(|step| !matches!(step, Step::Run(pass) if pass.name() == name));
         self
     }
 

@@ -54,6 +54,15 @@ pub(crate) const CSE: GraphPass =
 pub(crate) const SIMPLIFY: GraphPass =
     GraphPass { name: "simplify", description: "Reads through views and applies identities", rewrite: crate::simplify };
 
+pub(crate) const TRIM: GraphPass =
+    GraphPass { name: "trim", description: "Drops the taps of a filter that meet only padding", rewrite: crate::trim };
+
+pub(crate) const MIRROR: GraphPass = GraphPass {
+    name: "mirror",
+    description: "Halves the products of filters that are symmetric about their middle",
+    rewrite: crate::mirror,
+};
+
 pub(crate) const LAYOUT: GraphPass = GraphPass {
     name: "layout",
     description: "Chooses the order of each tensor's axes in memory",
@@ -76,6 +85,8 @@ impl Default for Registry {
             .with(DCE)
             .with(CSE)
             .with(SIMPLIFY)
+            .with(TRIM)
+            .with(MIRROR)
             .with(LAYOUT)
             .with(Fuse)
     }

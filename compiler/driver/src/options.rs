@@ -63,4 +63,10 @@ impl Options {
     pub fn reference() -> Options {
         Options { pipeline: Pipeline::unoptimised(), backend: Backend::Interp, ..Options::default() }
     }
+
+    /// The passes of the pipeline that the precision allows.
+    pub fn passes(&self) -> Pipeline {
+        let pipeline = self.pipeline.clone();
+        if self.precision == Precision::Exact { pipeline.without("mirror") } else { pipeline }
+    }
 }

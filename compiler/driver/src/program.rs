@@ -30,7 +30,7 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
         (None, None) => (vec![Target::reference()], Storage::Embedded),
     };
     let observer = options.observer.clone();
-    observer.run_passes(&options.pipeline, &mut model)?;
+    observer.run_passes(&options.passes(), &mut model)?;
     let schedule = || kiln_schedule::library(&model.graph, &targets, &options.name, options.precision, weights);
     Ok(Program { scheduled: observer.during(Step::Schedule, schedule)?, native, observer })
 }

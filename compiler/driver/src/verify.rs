@@ -103,7 +103,7 @@ impl Search<'_> {
     /// The position of the earliest source node that shares a kernel with `node` in the compiled model.
     fn first_fused_with(&self, model: &Model, node: &Origin) -> Result<usize> {
         let mut optimised = model.clone();
-        self.options.pipeline.run(&mut optimised)?;
+        self.options.passes().run(&mut optimised)?;
         let kernels =
             optimised.graph.nodes().map(|(_, kernel)| &kernel.origins).filter(|origins| origins.contains(node));
         let fused = kernels.flatten().collect_vec();
@@ -154,7 +154,8 @@ impl Search<'_> {
     /// The first pass after which the interpreter gives a wrong result, if there is one.
     fn blame(&self, mut model: Model, inputs: &Values) -> Result<Cause> {
         let expected = interpret(&model, inputs)?;
-        for pass in self.options.pipeline.passes() {
+        let pipeline = self.options.passes();
+        for pass in pipeline.passes() {
             pass.run(&mut model)?;
             if worst_distance(&interpret(&model, inputs)?, &expected) > self.tolerance {
                 return Ok(Cause::Pass(pass.name().into()));

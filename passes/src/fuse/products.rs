@@ -19,9 +19,14 @@ pub fn cheapen<'f>(
 /// sum much sooner than their shares would.
 fn divide_last<'f>(product: &Contraction, formula_of: impl Fn(&Array) -> Option<&'f Formula>) -> Option<Expr> {
     let [weight, total] = product.left.as_map(MapOp::Div)? else { return None };
-    let [shifted] = formula_of(weight.as_load()?.0)?.body().as_map(MapOp::Exp)? else { return None };
-    let shift = formula_of(shifted.as_map(MapOp::Sub)?[1].as_load()?.0)?;
-    let applies = matches!(shift.body().kind(), Kind::Reduce { op: ReduceOp::Max, .. })
+    let definition = |element: &Expr| element.as_load().and_then(|(array, index)| Some(formula_of(array)?.at(index)));
+    let combines = |whole: &Expr, op: ReduceOp, term: &Expr| {
+        definition(whole).is_some_and(|whole| reduces(&whole, op, term, &product.depth))
+    };
+    let exponential = definition(weight)?;
+    let [score, shift] = exponential.as_map(MapOp::Exp)?[0].as_map(MapOp::Sub)? else { return None };
+    let applies = combines(shift, ReduceOp::Max, score)
+        && combines(total, ReduceOp::Sum, weight)
         && !product.sum.dtype().is_narrow_float()
         && product.depth.iter().all(|var| !total.depends_on(var));
     // With nothing to sum the result is 0, whatever the total.
@@ -30,6 +35,15 @@ fn divide_last<'f>(product: &Contraction, formula_of: impl Fn(&Array) -> Option<
         let sum = (weight * &product.right).reduce_over(ReduceOp::Sum, product.depth.clone());
         sum / Expr::guard([nonempty], total.clone(), total.like(1))
     })
+}
+
+/// Whether `whole` combines `term` over all values of `vars`, whatever it calls them.
+fn reduces(whole: &Expr, wanted: ReduceOp, term: &Expr, vars: &[Var]) -> bool {
+    let Kind::Reduce { op, vars: own, body } = whole.kind() else { return false };
+    let renaming: Vec<(Var, Dim)> = own.iter().cloned().zip(vars.iter().map(Var::index)).collect();
+    *op == wanted
+        && own.iter().map(|var| &var.extent).eq(vars.iter().map(|var| &var.extent))
+        && body.replace_vars(&renaming) == *term
 }
 
 /// A one-hot row times a finite matrix is a row of the matrix, or zero.

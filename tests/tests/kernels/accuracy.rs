@@ -9,9 +9,9 @@ use kiln_tests::models::HEADER;
 /// The error allowed, relative to the sum of the magnitudes of a result's terms.
 const TOLERANCE: f64 = 1e-5;
 
-const ROWS: usize = 18;
-const DEPTH: usize = 192;
-const COLUMNS: usize = 192;
+const ROWS: usize = 250;
+const DEPTH: usize = 160;
+const COLUMNS: usize = 88;
 const SIDE: usize = 12;
 const CHANNELS: usize = 32;
 
@@ -27,15 +27,18 @@ fn wild(seed: usize) -> f32 {
     10f32.powi((seed * 7 % 19) as i32 - 9)
 }
 
-/// The result, and the schedules that were used.
-fn run(text: &str, x: &Tensor, w: &Tensor) -> (Vec<f64>, Vec<String>) {
-    let constants = [("w".to_owned(), w.clone())].into_iter().collect();
+/// The result, and the schedules that were used. The second factor is a constant if it is named `w`.
+fn run(text: &str, x: &Tensor, (name, w): (&str, &Tensor)) -> (Vec<f64>, Vec<String>) {
+    let (constants, inputs): (Vec<_>, Vec<_>) =
+        [("x".to_owned(), x.clone()), (name.to_owned(), w.clone())].into_iter().partition(|(name, _)| name == "w");
+    let constants = constants.into_iter().collect();
     let model =
         Bindings { constants, ..Bindings::default() }.apply(&kiln::parse(&format!("{HEADER}{text}")).unwrap()).unwrap();
     let (triple, cpu) = (Some("x86_64-unknown-linux-gnu".into()), Some("znver5".into()));
     let program =
         kiln::compile(model, &Options { backend: Backend::Interp, triple, cpu, ..Options::default() }).unwrap();
-    let outputs = program.session(1).unwrap().run(&Values::from([("x".to_owned(), Datum::Tensor(x.clone()))])).unwrap();
+    let inputs: Values = inputs.into_iter().map(|(name, tensor)| (name, Datum::Tensor(tensor))).collect();
+    let outputs = program.session(1).unwrap().run(&inputs).unwrap();
     let Datum::Tensor(y) = &outputs[0] else { panic!("not a tensor") };
     (y.to_f64s().unwrap(), program.descriptor().kernels.iter().map(|kernel| kernel.schedule.clone()).collect())
 }
@@ -51,21 +54,25 @@ fn assert_sum(found: f64, terms: impl Iterator<Item = f64>) {
     assert!(close, "found {found:e} for {sum:e}, a sum of terms that come to {magnitude:e}");
 }
 
-/// Gives whether products were paired.
+/// Checks a product with weights, and one with the same matrix as an input, which is balanced at run time. Gives
+/// whether the first was paired.
 #[track_caller]
 fn check_product(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(usize, usize, f32) -> f32) -> bool {
     let x = tensor(&[ROWS, DEPTH], 1, |at, x| data(at / DEPTH, at % DEPTH, x));
     let w = tensor(&[DEPTH, COLUMNS], 2, |at, w| weight(at / COLUMNS, at % COLUMNS, w));
-    let (y, schedules) = run(
-        &format!("m (float[{ROWS}, {DEPTH}] x, float[{DEPTH}, {COLUMNS}] w) => (y) {{ y = MatMul (x, w) }}"),
-        &x,
-        &w,
-    );
-    let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
-    for (found, (row, column)) in y.into_iter().zip(iproduct!(0..ROWS, 0..COLUMNS)) {
-        assert_sum(found, (0..DEPTH).map(|k| x[row * DEPTH + k] * w[k * COLUMNS + column]));
-    }
-    schedules == ["paired"]
+    let is_paired = |name: &str| {
+        let text = format!(
+            "m (float[{ROWS}, {DEPTH}] x, float[{DEPTH}, {COLUMNS}] {name}) => (y) {{ y = MatMul (x, {name}) }}"
+        );
+        let (y, schedules) = run(&text, &x, (name, &w));
+        let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
+        for (found, (row, column)) in y.into_iter().zip(iproduct!(0..ROWS, 0..COLUMNS)) {
+            assert_sum(found, (0..DEPTH).map(|k| x[row * DEPTH + k] * w[k * COLUMNS + column]));
+        }
+        schedules == ["paired"]
+    };
+    assert!(is_paired("v"));
+    is_paired("w")
 }
 
 /// Gives whether Winograd's method was used.
@@ -79,7 +86,7 @@ fn check_convolution(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(us
             y = Conv (t, w)
         }}"
     );
-    let (y, schedules) = run(&text, &x, &w);
+    let (y, schedules) = run(&text, &x, ("w", &w));
     let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
     for (found, (filter, i, j)) in y.into_iter().zip(iproduct!(0..CHANNELS, 0..SIDE - 2, 0..SIDE - 2)) {
         let term = |(c, tap): (usize, usize)| {
@@ -110,6 +117,15 @@ fn pairing_leaves_odd_rows_to_ordinary_products() {
 fn pairing_declines_weights_that_shield_outputs_from_inputs() {
     let blocks = |k, column, w| if (k < DEPTH / 2) == (column < COLUMNS / 2) { w } else { 0.0 };
     assert!(!check_product(|_, k, x| if k < DEPTH / 2 { x * 1e8 } else { x }, blocks));
+}
+
+#[test]
+fn pairing_withstands_odd_steps_and_columns_of_the_right_factor() {
+    for odd in [f32::NAN, f32::INFINITY, 0.0, 1e-25, 1e12, 1e30] {
+        check_product(|_, _, x| x, |_, column, w| if column == 9 { odd * w } else { w });
+        // As where attention gives no weight to a position.
+        check_product(|_, k, x| if k < 20 { 0.0 } else { x }, |k, _, w| if k < 20 { odd * w } else { w });
+    }
 }
 
 #[test]

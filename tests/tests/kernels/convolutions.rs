@@ -1,3 +1,5 @@
+use itertools::Itertools;
+use kiln::Precision;
 use kiln_tests::Check;
 
 use crate::{assert_right_everywhere, assert_scheduled};
@@ -73,4 +75,54 @@ fn a_transposed_convolution_is_one_product_for_all_phases() {
         y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w, w_bias)
     }";
     assert_scheduled("winograd", Check::new(text));
+}
+
+#[test]
+fn stencils_with_edges_of_every_width() {
+    let attributes =
+        ["pads = [2, 2, 2, 2]", "pads = [0, 3, 4, 1], strides = [2, 2]", "pads = [7, 4, 1, 9], dilations = [2, 2]"];
+    for (attributes, (size, width)) in attributes.iter().cartesian_product([("9, 27", 0), ("h, v", 1), ("h, v", 35)]) {
+        let text = format!(
+            "m (float[1, 4, {size}] x, float[24, 4, 1, 1] w_in, float[24, 1, 5, 5] w) => (y) {{
+                a = Conv (x, w_in)
+                y = Conv <group = 24, {attributes}> (a, w)
+            }}"
+        );
+        let check = if width == 0 { Check::new(&text) } else { Check::new(&text).dim("h", 6).dim("v", width) };
+        assert_scheduled("stencil", check);
+    }
+}
+
+#[test]
+fn pooling_is_a_stencil() {
+    for pool in ["MaxPool", "AveragePool"] {
+        let text = format!(
+            "m (float[2, 4, 10, 41] x, float[20, 4, 1, 1] w_in) => (y) {{
+                a = Conv (x, w_in)
+                y = {pool} <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (a)
+            }}"
+        );
+        assert_scheduled("stencil", Check::new(&text));
+    }
+}
+
+#[test]
+fn a_fourier_basis_under_a_periodic_window_takes_half_the_space() {
+    let [taps, bins] = [64, 33];
+    let weight = |(row, tap): (i32, i32)| {
+        let (near, sign) = if 2 * tap > taps { (taps - tap, -1.0) } else { (tap, 1.0) };
+        let angle = std::f64::consts::TAU * f64::from(near) / f64::from(taps);
+        let (sine, cosine) = (angle * f64::from(row % bins)).sin_cos();
+        format!("{:.4}", (1.1 - angle.cos()) * if row < bins { cosine } else { sign * sine })
+    };
+    let basis = (0..2 * bins).cartesian_product(0..taps).map(weight).join(", ");
+    let check = Check::new(&format!(
+        "m (float[2, 1, n] x) => (y) <float[66, 1, 64] basis = {{{basis}}}, int64[6] pads = {{0, 0, 32, 0, 0, 32}}> {{
+            padded = Pad <mode = \"reflect\"> (x, pads)
+            y = Conv <strides = [16]> (padded, basis)
+        }}"
+    ));
+    let bytes = |check: &Check| check.clone().cpu("x86-64-v2").program().descriptor().weight_bytes;
+    assert!(bytes(&check) * 10 < bytes(&check.clone().precision(Precision::Exact)) * 7);
+    assert_right_everywhere(&check.dim("n", 200));
 }

@@ -26,6 +26,13 @@ fn paired_products_with_a_short_last_panel_and_leftover_steps() {
 }
 
 #[test]
+fn pairs_are_formed_in_a_last_run_of_any_length() {
+    for depth in [47, 48, 49, 50, 51, 64] {
+        assert_scheduled("paired", layer("16", depth, 256));
+    }
+}
+
+#[test]
 fn exact_precision_does_not_pair() {
     assert_eq!(schedules(&layer("27", 205, 200).precision(Precision::Exact)), ["product"]);
 }
@@ -40,6 +47,7 @@ fn one_library_serves_every_number_of_rows() {
 #[test]
 fn deep_products_are_summed_in_chunks() {
     assert_right_everywhere(&layer("9", 4500, 70));
+    assert_scheduled("paired", layer("67", 1100, 100));
 }
 
 #[test]
@@ -55,7 +63,9 @@ fn weights_that_are_exactly_bfloat16_take_half_the_space() {
     };
     let bytes = |check: Check| check.cpu("znver5").program().descriptor().weight_bytes;
     assert!(bytes(layer(16)) * 10 < bytes(layer(1)) * 7);
-    assert_right_everywhere(&layer(16).dim("n", 3));
+    for rows in [3, 50] {
+        assert_right_everywhere(&layer(16).dim("n", rows));
+    }
 }
 
 #[test]
@@ -100,5 +110,38 @@ fn attention_is_one_kernel() {
     assert_eq!(schedules(&Check::new(text)), ["products"]);
     for (queries, keys) in [(1, 40), (21, 7), (3, 0)] {
         assert_right_everywhere(&Check::new(text).dim("n", queries).dim("s", keys));
+    }
+}
+
+#[test]
+fn heads_that_share_their_keys_share_their_panels() {
+    let text = "m (float[2, 2, 3, n, 24] q, float[2, 2, 1, 24, s] k) => (y) {
+        heads = Constant <value_ints = [2, 6, -1, 24]> ()
+        repeats = Constant <value_ints = [1, 1, 3, 1, 1]> ()
+        keys = Constant <value_ints = [2, 6, 24, -1]> ()
+        queries = Reshape (q, heads)
+        repeated = Expand (k, repeats)
+        merged = Reshape (repeated, keys)
+        y = MatMul (queries, merged)
+    }";
+    assert_scheduled("product", Check::new(text).dim("n", 5).dim("s", 37));
+}
+
+#[test]
+fn a_result_replaces_a_residual_only_at_its_last_use() {
+    let text = |last: &str| {
+        format!(
+            "m (float[n, 40] x, float[40, 40] w) => (y) {{
+                a = MatMul (x, w)
+                b = Tanh (a)
+                c = MatMul (b, w)
+                d = Add (c, a)
+                e = MatMul (d, w)
+                y = Add (e, {last})
+            }}"
+        )
+    };
+    for last in ["a", "b", "d", "x"] {
+        assert_right_everywhere(&Check::new(&text(last)).dim("n", 21));
     }
 }

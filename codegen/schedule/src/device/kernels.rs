@@ -43,7 +43,7 @@ impl DeviceKernels {
     pub fn launch(&mut self, graph: &Graph, id: NodeId) -> Option<(Launch, usize)> {
         let Op::Kernel(kernel) = &graph[id].op else { return None };
         let (mut launch, group_size) = match self.device.kind {
-            DeviceKind::Cpu { .. } => (self.kernels.launch(graph, id), 1),
+            DeviceKind::Cpu { .. } => (self.kernels.launch(graph, id, None), 1),
             DeviceKind::Gpu(gpu) => (self.kernels.launch_on_gpu(graph, id, gpu), gpu.items()),
         };
         let needs_doubles = || self.kernels.named(&launch.function).types.iter().any(|ty| ty.scalar == Scalar::F64);

@@ -17,6 +17,7 @@ mod loader;
 mod mapping;
 mod memory;
 mod offload;
+mod overwrite;
 mod plan;
 mod planner;
 mod pool;

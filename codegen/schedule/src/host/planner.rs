@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::ScheduleError;
 use super::arena::{self, Lifetime};
+use super::overwrite::overwritten;
 use super::plan::{
     Buffer, Carried, Cell, Destination, Home, If, Input, KernelLaunch, Loop, Output, Placed, Plan, Room, Segment,
     Stacked, Step,
@@ -139,12 +140,17 @@ impl Planner<'_> {
             return Ok(());
         }
         let types: Vec<TensorType> = graph.results(id).map(|value| tensor_type(graph, value)).try_collect()?;
-        let results: Vec<Placed> = types.into_iter().map(|ty| self.planned(ty)).try_collect()?;
+        let inputs = node.inputs().collect_vec();
+        let overwritten = overwritten(graph, id).filter(|_| self.device.is_none());
+        let place = |ty| match overwritten {
+            Some(slot) => Ok(Placed { ty, ..self.read(scope, inputs[slot])? }),
+            None => self.planned(ty),
+        };
+        let results: Vec<Placed> = types.into_iter().map(place).try_collect()?;
         scope.define(graph.results(id), results.iter().map(|result| result.buffer));
 
         let (launch, device_kernel) = self.device.as_mut().and_then(|device| device.launch(graph, id)).unzip();
-        let launch = launch.unwrap_or_else(|| self.kernels.launch(graph, id));
-        let inputs = node.inputs().collect_vec();
+        let launch = launch.unwrap_or_else(|| self.kernels.launch(graph, id, overwritten));
         let mut operands = vec![None; inputs.len()];
         for argument in &launch.arguments {
             match argument {

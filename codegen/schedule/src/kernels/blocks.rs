@@ -118,7 +118,7 @@ impl<'b> Blocks<'b> {
                 frame.emitter.indices.bind(&axis, frame.value(&index));
             }
             for product in self.products() {
-                product.pack_right(frame, share.panels(product.panels(frame)));
+                product.pack_right(frame, share.panels(product.panels(frame)), item.eq(first_item));
             }
             let own_tiles = share.tiles.map(|tile| (tile - item * tiles).max(0).min(tiles));
             for_each_block(own_tiles, self.rows.granule, self.rows.height, rows, |start, end| {

@@ -50,7 +50,13 @@ impl<'b> Buffer<'b> {
 }
 
 impl<'k, 'b> Frame<'k, 'b> {
-    pub fn new(kernels: &'k mut Kernels, b: &'b Builder, kernel: &Kernel, constants: Vec<Option<Tensor>>) -> Self {
+    pub fn new(
+        kernels: &'k mut Kernels,
+        b: &'b Builder,
+        kernel: &Kernel,
+        constants: Vec<Option<Tensor>>,
+        overwritten: Option<usize>,
+    ) -> Self {
         let Part { scratch, number: part, count: parts } = Part::declare(b);
         let (mut emitter, next_array) = (Emitter::new(b), kernel.operands() + kernel.stages().len());
         let (scratch_bytes, arguments) = (Dim::ZERO, Vec::new());
@@ -62,11 +68,15 @@ impl<'k, 'b> Frame<'k, 'b> {
         let mut frame =
             Frame { kernels, b, emitter, part, parts, scratch, scratch_bytes, constants, arguments, next_array };
         for slot in 0..kernel.operands() {
-            if frame.constant(slot).is_none() {
+            if frame.constant(slot).is_none() && Some(slot) != overwritten {
                 frame.bind_argument(slot, Argument::Operand(slot));
             }
         }
-        frame.bind_argument(next_array - 1, Argument::Result(0));
+        let result = frame.bind_argument(next_array - 1, Argument::Result(0));
+        if let Some(slot) = overwritten {
+            frame.emitter.bind_array(slot, result);
+            frame.emitter.distant.retain(|&id| id != slot);
+        }
         for symbol in kernel.symbols() {
             frame.arguments.push(Argument::Size(symbol.clone().into()));
             frame.emitter.indices.bind_symbol(symbol, b.param(Scalar::I64));
@@ -211,9 +221,11 @@ impl<'k, 'b> Frame<'k, 'b> {
         }
     }
 
-    fn bind_argument(&mut self, id: usize, argument: Argument) {
+    fn bind_argument(&mut self, id: usize, argument: Argument) -> Val<'b> {
+        let start = self.b.param(Scalar::Ptr);
         self.arguments.push(argument);
-        self.emitter.bind_array(id, self.b.param(Scalar::Ptr));
+        self.emitter.bind_array(id, start);
+        start
     }
 }
 

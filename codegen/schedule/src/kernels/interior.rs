@@ -4,11 +4,11 @@ use itertools::Itertools;
 use kiln_graph::Expr;
 use kiln_graph::formula::Kind;
 use kiln_loops::{Scalar, Val};
-use kiln_tensor::{Dim, Var};
+use kiln_tensor::{Atom, Dim, Var};
 
 use super::frame::Frame;
 
-/// Expressions without their padding, which equal the originals where no bound is negative.
+/// Expressions over flat memory without their padding, which equal the originals where no bound is negative.
 pub struct Interior {
     pub bounds: Vec<Dim>,
     pub exprs: Vec<Expr>,
@@ -21,10 +21,18 @@ impl Interior {
         let mut strip = |expr: &Expr| {
             let vars = [inner, &expr.bound_vars()].concat();
             expr.rewrite(|part| {
-                let Kind::Guard { bounds, inside, outside } = part.kind() else { return None };
-                outside.as_number()?;
-                all.extend(bounds.iter().map(|bound| least(bound, &vars)).collect::<Option<Vec<_>>>()?);
-                Some(inside.clone())
+                let (bounds, inside) = match part.kind() {
+                    Kind::Guard { bounds, inside, outside } => {
+                        outside.as_number().map(|_| (bounds.clone(), inside.clone()))?
+                    }
+                    Kind::Load { array, index } => {
+                        unclamped(&index[0], &vars).map(|(bounds, at)| (bounds, array.at(&[at])))?
+                    }
+                    _ => return None,
+                };
+                let can_hold = |bound: &Dim| least(bound, &vars).filter(|least| !least.at_most(-1));
+                all.extend(bounds.iter().map(can_hold).collect::<Option<Vec<_>>>()?);
+                Some(inside)
             })
         };
         let exprs = exprs.iter().map(&mut strip).collect();
@@ -32,7 +40,7 @@ impl Interior {
         let tightest =
             all.into_iter().sorted_by_key(Dim::constant_term).unique_by(|bound| bound - bound.constant_term());
         let bounds = tightest.collect_vec();
-        (!bounds.is_empty() && !bounds.iter().any(|bound| bound.at_most(-1))).then_some(Interior { bounds, exprs })
+        (!bounds.is_empty()).then_some(Interior { bounds, exprs })
     }
 
     /// Writes `body` with the interior for where its bounds hold, and without it for elsewhere.
@@ -47,6 +55,20 @@ impl Interior {
         let frame = std::cell::RefCell::new(frame);
         b.branch(holds, || body(&mut frame.borrow_mut(), interior), || body(&mut frame.borrow_mut(), None))
     }
+}
+
+/// An offset without the `min` and `max` by which padding reflects or repeats, and the bounds that allow that.
+fn unclamped(offset: &Dim, inner: &[Var]) -> Option<(Vec<Dim>, Dim)> {
+    let outer = Expr::index(offset).free_vars().into_iter().filter(|var| !inner.contains(var)).collect_vec();
+    let advances = |dim: &Dim| outer.iter().any(|var| dim.stride(var).is_some_and(|stride| stride.at_least(1)));
+    let mut bounds = Vec::new();
+    let offset = offset.substitute(&mut |atom| {
+        let (Atom::Min(a, b) | Atom::Max(a, b)) = atom else { return None };
+        let (kept, other) = [(a, b), (b, a)].into_iter().filter(|(kept, _)| advances(kept)).exactly_one().ok()?;
+        bounds.push(if matches!(atom, Atom::Min(..)) { other - kept } else { kept - other });
+        Some(kept.clone())
+    });
+    (!bounds.is_empty()).then_some((bounds, offset))
 }
 
 /// The least value of a dim over all values of some variables, if it steps evenly through each.

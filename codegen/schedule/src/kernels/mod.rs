@@ -27,7 +27,7 @@ use stencil::Stencil;
 use weights::Source;
 
 /// The least work, in vector instructions, that repays handing it to a second thread.
-const WORK_PER_HALF: i64 = 5_000;
+const WORK_PER_HALF: i64 = 2_500;
 /// The same for each further thread, since those contend for the work and wait for the slowest.
 const WORK_PER_PART: i64 = 12_000;
 
@@ -86,20 +86,20 @@ impl Kernels {
         Kernels { target: target.clone(), precision, functions, micros, data, sizes }
     }
 
-    /// Schedules a node.
+    /// Schedules a node. A kernel finds its `overwritten` operand where it writes its result.
     ///
     /// # Panics
     /// If it is neither a kernel nor a routine.
-    pub fn launch(&mut self, graph: &Graph, id: NodeId) -> Launch {
-        self.launch_with(graph, id, emit)
+    pub fn launch(&mut self, graph: &Graph, id: NodeId, overwritten: Option<usize>) -> Launch {
+        self.launch_with(graph, id, overwritten, emit)
     }
 
     /// As [`Kernels::launch`], with a function that writes a kernel's loops and names their schedule.
-    fn launch_with(&mut self, graph: &Graph, id: NodeId, emit: impl Emit) -> Launch {
+    fn launch_with(&mut self, graph: &Graph, id: NodeId, overwritten: Option<usize>, emit: impl Emit) -> Launch {
         let node = &graph[id];
         let constants: Vec<Option<Tensor>> = node.inputs().map(|value| graph.constant(value).cloned()).collect();
         let mut launch = match &node.op {
-            Op::Kernel(kernel) => self.kernel(kernel, constants, emit),
+            Op::Kernel(kernel) => self.kernel(kernel, constants, overwritten, emit),
             Op::Routine(routine) => self.routine(routine, &constants, graph.results(id).len()),
             other => panic!("{} has no schedule", other.name()),
         };
@@ -129,9 +129,15 @@ impl Kernels {
         Module { functions, data: self.data.into_values().collect() }
     }
 
-    fn kernel(&mut self, kernel: &Kernel, constants: Vec<Option<Tensor>>, emit: impl Emit) -> Launch {
+    fn kernel(
+        &mut self,
+        kernel: &Kernel,
+        constants: Vec<Option<Tensor>>,
+        overwritten: Option<usize>,
+        emit: impl Emit,
+    ) -> Launch {
         let builder = Builder::default();
-        let mut frame = Frame::new(self, &builder, kernel, constants);
+        let mut frame = Frame::new(self, &builder, kernel, constants, overwritten);
         let schedule = emit(&mut frame, kernel);
         let (arguments, scratch, faulted) = frame.finish();
         let mut function = builder.finish(schedule, Linkage::Kernel, Some(faulted));

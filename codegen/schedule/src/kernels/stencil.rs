@@ -13,7 +13,6 @@ use kiln_tensor::{Dim, Var};
 use super::frame::{Frame, LINE};
 use super::interior::{least, solve};
 
-
 /// With fewer lines, threads do better to divide something else.
 const FEWEST_LINES: i64 = 4;
 
@@ -36,7 +35,8 @@ pub struct Stencil {
 impl Stencil {
     /// The plan for a kernel that reduces over padded windows, with its last axis across lanes.
     pub fn plan(frame: &mut Frame, kernel: &Kernel) -> Option<Stencil> {
-        let whole = Assignment::of(kernel.result(), kernel.operands());
+        let mut whole = Assignment::of(kernel.result(), kernel.operands());
+        whole.value = whole.value.rewrite(joined_reductions);
         let [across @ .., along, channel] = &whole.vars[..] else { return None };
         let reduction = only(&whole.value, is_reduction)?;
         let Kind::Reduce { op, vars, body } = reduction.kind() else { return None };
@@ -152,6 +152,13 @@ impl Stencil {
 /// The part of a kind, if there is just one.
 fn only(expr: &Expr, is_wanted: fn(&Kind) -> bool) -> Option<Expr> {
     expr.parts().into_iter().filter(|part| is_wanted(part.kind())).exactly_one().ok()
+}
+
+/// A reduction of reductions as one.
+fn joined_reductions(expr: &Expr) -> Option<Expr> {
+    let Kind::Reduce { op, vars, body } = expr.kind() else { return None };
+    let Kind::Reduce { op: inner_op, vars: inner_vars, body } = body.kind() else { return None };
+    (op == inner_op).then(|| body.clone().reduce_over(*op, [&vars[..], inner_vars].concat()))
 }
 
 fn is_reduction(kind: &Kind) -> bool {

@@ -48,6 +48,9 @@ impl<'b> Batch<'_, 'b> {
                     let address = self.emitter.streaming(&point.indices, id, dtype, &offset);
                     address.load_masked(scalar.x(point.lanes), point.mask())
                 }
+                Spread::Strided(stride) if stride == -1 => {
+                    load_reversed(address(), scalar.x(point.lanes), point.mask())
+                }
                 Spread::Strided(stride) if let Some(stride @ 2..=SHORT_STRIDE) = stride.as_usize() => {
                     load_every(stride, address(), scalar.x(point.lanes), point.mask())
                 }
@@ -90,6 +93,13 @@ impl<'b> Batch<'_, 'b> {
             }
         }
     }
+}
+
+/// Reads from an address downwards.
+fn load_reversed<'b>(address: Val<'b>, ty: Type, mask: Option<Val<'b>>) -> Val<'b> {
+    let reversed = |vector: Val<'b>| vector.shuffle(vector, (0..ty.lanes).rev());
+    let mask = mask.map(|mask| if mask.lanes() == 1 { mask } else { reversed(mask) });
+    reversed(address.element(ty.scalar, 1 - ty.lanes as i64).load_masked(ty, mask))
 }
 
 /// Reads every `stride`th element, touching no other.

@@ -27,7 +27,7 @@ impl Kernels {
     /// As [`Kernels::launch`], for a kernel on a GPU. Its [`Launch::max_parts`] is the number of groups to start.
     pub(crate) fn launch_on_gpu(&mut self, graph: &Graph, id: NodeId, gpu: Gpu) -> Launch {
         let mut groups = Dim::ZERO;
-        let launch = self.launch_with(graph, id, |frame, kernel| {
+        let launch = self.launch_with(graph, id, None, |frame, kernel| {
             frame.emitter.distant.clear();
             let name;
             (name, groups) = match Stages::plan(frame, kernel, gpu) {

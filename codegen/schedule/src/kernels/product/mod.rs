@@ -11,6 +11,7 @@ mod late;
 mod lookahead;
 mod method;
 mod micro;
+mod packer;
 mod pairing;
 mod panels;
 mod passes;
@@ -18,7 +19,6 @@ mod plan;
 mod tiles;
 mod winograd;
 
-use itertools::Itertools;
 use kiln_graph::formula::Contraction;
 use kiln_graph::lower::{Assignment, Span};
 use kiln_graph::{Expr, Formula};
@@ -32,6 +32,7 @@ use lookahead::Lookahead;
 use method::Method;
 pub use micro::Micro;
 use micro::Strip;
+use packer::Packer;
 use pairing::Pairing;
 pub use plan::Plan;
 pub use winograd::Winograd;
@@ -46,8 +47,8 @@ pub struct Product<'b> {
     /// Fills `left`, unless the factor is read where it lies.
     pack_left: Option<Gather>,
     left: Option<Buffer<'b>>,
-    /// Fills one panel of `right`, unless that was done at compile time.
-    pack_right: Option<Assignment>,
+    /// Fills `right`, unless that was done at compile time.
+    pack_right: Option<Packer<'b>>,
     right: Buffer<'b>,
     /// Where the panels of the current batch item begin, in bytes.
     right_offset: Dim,
@@ -99,14 +100,7 @@ impl<'b> Product<'b> {
             (frame.data(DType::U8, name), Var::position(&rows.batch) * plan.right_bytes(), None)
         } else {
             let buffer = frame.scratch(right_type, plan.panels() * tile.columns() * plan.steps());
-            let (target, value) =
-                (buffer.at(factors.position() * tile.columns() + column.index()), factors.right.cast(right_type));
-            let vars = factors.depth.iter().chain(&product.columns).cloned().collect_vec();
-            (
-                buffer,
-                Dim::ZERO,
-                Some(frame.with_constants(Assignment { vars, target, value }.merged(&product.columns, column))),
-            )
+            (buffer, Dim::ZERO, Some(Packer::new(frame, &plan, &rows.batch, buffer)))
         };
 
         let [depth, columns] = [&factors.length(), &column.extent].map(|size| size.estimate() as usize);
@@ -158,22 +152,13 @@ impl<'b> Product<'b> {
         frame.value(&self.plan.panels())
     }
 
-    /// Makes a range of panels of the current batch item, unless they were made at compile time.
-    pub fn pack_right(&self, frame: &mut Frame<'_, 'b>, [first, end]: [Val<'b>; 2]) {
-        let Some(assignment) = &self.pack_right else { return };
-        let (b, tile, steps) = (frame.b, self.plan.tile(), frame.value(&self.plan.steps()));
-        b.for_range(first, end, 1, |panel| {
-            let columns = frame.emitter.span(&self.plan.column).piece(panel, tile.columns());
-            let start = panel * steps * tile.columns();
-            // Stale bytes in the padding could be denormals, which are slow on some processors.
-            b.when((columns.end - columns.start).lt(tile.columns()), || {
-                let zero = b.int(tile.scalar().x(tile.lanes), 0);
-                b.for_range(start, start + steps * tile.columns(), tile.lanes, |at| self.right.element(at).store(zero));
-            });
-            frame.slide(self.right, columns.start - start);
-            frame.emit(assignment, &[columns]);
+    /// Makes a range of panels of the current batch item, unless they were made at compile time or for the last item.
+    pub fn pack_right(&self, frame: &mut Frame<'_, 'b>, panels: [Val<'b>; 2], is_first: Val<'b>) {
+        let Some(packer) = &self.pack_right else { return };
+        frame.b.when(packer.has_changed(frame, is_first), || {
+            packer.pack(frame, &self.plan, self.right, panels);
+            self.pairing.iter().for_each(|pairing| pairing.balance_right(self.right.start, panels));
         });
-        self.pairing.iter().for_each(|pairing| pairing.balance_right(self.right.start, [first, end]));
     }
 
     /// Gives the block's rows of the left factor.

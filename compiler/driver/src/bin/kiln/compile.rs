@@ -63,7 +63,7 @@ impl Compile {
         let options = self.options()?;
         let text = match (self.emit, &self.output) {
             (Some(Emit::Ir), _) => {
-                options.observer.run_passes(&options.pipeline, &mut model)?;
+                options.observer.run_passes(&options.passes(), &mut model)?;
                 kiln::print(&model)
             }
             (Some(Emit::Loops), _) => kiln::compile(model, &options)?.module().to_string(),
