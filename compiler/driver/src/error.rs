@@ -35,7 +35,7 @@ pub enum Error {
     #[error("the model's text leaves out the data of {}", .0.iter().format(", "))]
     Omitted(Vec<Origin>),
     #[error(transparent)]
-    Pass(#[from] PassError),
+    Pass(PassError),
     #[error(transparent)]
     Target(#[from] kiln_schedule::TargetError),
     #[error(transparent)]
@@ -55,6 +55,10 @@ pub enum Error {
     Thread(io::Error),
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Tvm(#[from] kiln_tvm::TvmError),
+    #[error("it is not a TVM graph, so it takes no params and no library")]
+    NotTvm,
 }
 
 impl Error {
@@ -97,9 +101,16 @@ fn innermost_origin(error: &ExpandError) -> Option<&Origin> {
     }
 }
 
+impl From<PassError> for Error {
+    fn from(error: PassError) -> Error {
+        let refusal = if let PassError::Expand(error) = &error { kiln_tvm::refusal(error) } else { None };
+        refusal.map_or(Error::Pass(error), Error::Tvm)
+    }
+}
+
 impl From<ExpandError> for Error {
     fn from(error: ExpandError) -> Error {
-        Error::Pass(error.into())
+        PassError::from(error).into()
     }
 }
 

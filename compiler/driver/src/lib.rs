@@ -34,7 +34,7 @@ pub use data::{Values, distance, numbers, random_tensor};
 pub use error::{Error, InputError, Result};
 pub use kiln_grammar::print;
 pub use kiln_schedule::{Precision, Storage};
-pub use load::{load, load_functions, parse, save};
+pub use load::{load, load_functions, load_tvm_graph, parse, save};
 pub use observer::{Observer, Step};
 pub use options::{Backend, Options};
 pub use program::{Program, compile, library_name};
@@ -44,5 +44,5 @@ pub use stack::on_deep_stack;
 pub use verify::{Cause, Departure, Verdict, verify};
 pub use {
     kiln_formats as formats, kiln_grammar as grammar, kiln_graph as graph, kiln_loops as loops, kiln_passes as passes,
-    kiln_runtime as runtime, kiln_tensor as tensor,
+    kiln_runtime as runtime, kiln_tensor as tensor, kiln_tvm as tvm,
 };

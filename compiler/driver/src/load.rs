@@ -1,4 +1,4 @@
-//! Models in files of either form.
+//! Models in files of any form.
 
 use std::path::Path;
 
@@ -7,15 +7,23 @@ use kiln_graph::{Function, Model};
 
 use crate::{Error, Result};
 
-/// Reads a model, binary or text, whatever its file is called.
+/// Reads a model, binary or text, whatever its file is called. A TVM graph is read without params.
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
     let (bytes, folder) = (read_file(path)?, Some(folder_of(path)));
-    if is_text(&bytes) {
+    if is_tvm_graph(path, &bytes) {
+        Ok(kiln_tvm::import(&kiln_tvm::Graph::parse(&bytes)?, &kiln_tvm::Params::new())?)
+    } else if is_text(&bytes) {
         parse_in(kiln_grammar::decode(&bytes)?, folder)
     } else {
         Ok(kiln_formats::from_bytes(bytes, folder).map_err(|error| error.in_file(path))?)
     }
+}
+
+/// Reads a TVM graph, and refuses any other kind of model.
+pub fn load_tvm_graph(path: impl AsRef<Path>) -> Result<kiln_tvm::Graph> {
+    let (path, bytes) = (path.as_ref(), read_file(path.as_ref())?);
+    if is_tvm_graph(path, &bytes) { Ok(kiln_tvm::Graph::parse(&bytes)?) } else { Err(Error::NotTvm) }
 }
 
 /// Reads a text of ONNX functions, for [`Model::define_function`].
@@ -42,6 +50,11 @@ pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let is_binary = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
     Ok(if is_binary { kiln_formats::save(model, path) } else { kiln_grammar::save(model, path) }?)
+}
+
+/// The name counts too, so that JSON which is damaged at its start is reported as JSON.
+fn is_tvm_graph(path: &Path, bytes: &[u8]) -> bool {
+    kiln_tvm::Graph::is_json(bytes) || path.extension().is_some_and(|extension| extension == "json")
 }
 
 /// The tags and lengths of protobuf put a control character among the first few bytes of any binary model, and

@@ -77,9 +77,10 @@ impl Signature {
         let required = self.inputs.iter().filter(|(name, _)| !self.defaults.contains(name));
         let sample = |((name, declared), position): ((&String, &Type), u64)| {
             let tensor = bindings.constants.get(name).cloned().or_else(|| {
-                let ty = declared.as_tensor()?;
-                let shape = bindings.shapes.get(name).cloned().unwrap_or_else(|| ty.shape.iter().map(size).collect());
-                random_tensor(ty.dtype, &shape, seed.wrapping_add(position))
+                let (Type::Tensor(TensorType { dtype, .. }) | Type::Unranked(dtype)) = declared else { return None };
+                let declared_shape = || Some(declared.as_tensor()?.shape.iter().map(size).collect());
+                let shape = bindings.shapes.get(name).cloned().or_else(declared_shape)?;
+                random_tensor(*dtype, &shape, seed.wrapping_add(position))
             });
             let refusal = || InputError::NoSample { input: name.clone(), declared: declared.clone() };
             Ok((name.clone(), tensor.ok_or_else(refusal)?.into()))

@@ -26,6 +26,6 @@ pub use error::{Place, Result, TvmError};
 pub use executor::{Executor, Library, Timing};
 pub use graph::Graph;
 #[cfg(feature = "import")]
-pub use import::{import, refusal};
+pub use import::{import, is_opaque, refusal};
 pub use ndarray;
 pub use params::Params;

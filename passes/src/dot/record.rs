@@ -84,8 +84,11 @@ impl Record {
     }
 
     pub fn label(&self) -> String {
-        let heading = [&self.title, &self.name].into_iter().filter(|line| !line.is_empty());
-        let heading = heading.map(|line| escaped(&abbreviated(line))).join("\\n");
+        // The title is all that tells what an unknown operator does, and TVM's are long.
+        const LONGEST_TITLE: usize = 128;
+        let title = if self.title.len() <= LONGEST_TITLE { self.title.clone() } else { abbreviated(&self.title) };
+        let heading = [title, abbreviated(&self.name)].into_iter().filter(|line| !line.is_empty());
+        let heading = heading.map(|line| escaped(&line)).join("\\n");
         let fields = [&self.inputs, &self.attributes, &self.outputs].into_iter().filter(|lines| !lines.is_empty());
         format!("{{{}}}", std::iter::once(heading).chain(fields.map(|lines| field(lines))).format("|"))
     }

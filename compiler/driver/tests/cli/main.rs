@@ -6,6 +6,7 @@ mod errors;
 mod guidance;
 mod inspect;
 mod run;
+mod tvm;
 
 use std::fs::{self, File};
 use std::path::PathBuf;

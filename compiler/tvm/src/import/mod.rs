@@ -8,7 +8,7 @@ mod windows;
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kiln_graph::expand::Unsupported;
+use kiln_graph::expand::ExpandError;
 use kiln_graph::{Attribute, Model, Op, Port, Type, Value, ValueInfo};
 use kiln_tensor::{DType, Dim, Shape, TensorType};
 
@@ -73,9 +73,16 @@ pub fn import(graph: &Graph, params: &Params) -> Result<Model> {
     Ok(model)
 }
 
-/// Why a model cannot be compiled, if it is because one of its `unsupported` operators is a `tvm_op`.
-pub fn refusal(unsupported: &[Unsupported]) -> Option<TvmError> {
+/// Whether a model has operators that [`import`] left opaque.
+pub fn is_opaque(model: &Model) -> bool {
+    [COMPILED, UNKNOWN].iter().any(|&domain| model.opsets.contains_key(domain))
+}
+
+/// Why a model cannot be compiled, if `error` comes of a `tvm_op` node.
+pub fn refusal(error: &ExpandError) -> Option<TvmError> {
+    let ExpandError::Unsupported(unsupported) = error else { return None };
     let calls = unsupported.iter().filter(|operator| operator.domain == COMPILED);
+    // `__nop` and `__copy` are not in the library, so another function makes a better example.
     let call = &calls.min_by_key(|operator| operator.first.op_type.starts_with("__"))?.first;
     Some(TvmError::Opaque { node: call.name.to_string(), function: call.op_type.to_string() })
 }

@@ -32,6 +32,9 @@ pub struct BindingArgs {
     /// Define custom operators by the ONNX functions in a text file
     #[arg(long = "define", value_name = "FILE")]
     definitions: Vec<PathBuf>,
+    /// The weights of a TVM graph: a params file or a .npz file
+    #[arg(long, value_name = "FILE", help_heading = "TVM")]
+    pub params: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -48,6 +51,11 @@ impl BindingArgs {
 
     /// For a library, in which nothing is left to fix.
     pub fn forbid(&self) -> Result<(), Failure> {
+        if self.params.is_some() { Err(kiln::Error::NotTvm.into()) } else { self.forbid_specialising() }
+    }
+
+    /// For a compiled TVM graph, which still takes its params.
+    pub fn forbid_specialising(&self) -> Result<(), Failure> {
         if self.is_empty() && self.definitions.is_empty() { Ok(()) } else { Err(Failure::AlreadyCompiled) }
     }
 
@@ -71,7 +79,15 @@ impl BindingArgs {
     }
 
     pub fn load(&self, path: &Path) -> kiln::Result<Model> {
-        self.apply(kiln::load(path)?)
+        self.apply(self.read(path)?)
+    }
+
+    /// The model with its params, but with nothing fixed yet.
+    pub fn read(&self, path: &Path) -> kiln::Result<Model> {
+        match &self.params {
+            Some(params) => Ok(kiln::tvm::import(&kiln::load_tvm_graph(path)?, &crate::tvm::read_params(params)?)?),
+            None => kiln::load(path),
+        }
     }
 }
 

@@ -14,13 +14,14 @@ use itertools::Itertools;
 use kiln::graph::Model;
 use kiln::runtime::Library;
 use kiln::tensor::Datum;
-use kiln::{Options, Program, Signature};
+use kiln::{Options, Program, Signature, Values};
 
 use crate::arguments::{BindingArgs, CodeArgs, RunArgs};
 use crate::failure::Failure;
 use crate::files::{is_library, scratch_folder, write_archive};
 use crate::run::specialised;
 use crate::table::table;
+use crate::tvm::{self, Bundle, LibraryArgs};
 use measurement::{KernelTime, Measurement};
 
 /// Time a model or a compiled library
@@ -46,6 +47,8 @@ pub struct Bench {
     bindings: BindingArgs,
     #[command(flatten)]
     code: CodeArgs,
+    #[command(flatten)]
+    library: LibraryArgs,
 }
 
 /// What to time, and for how long.
@@ -73,15 +76,39 @@ fn seconds(text: &str) -> Result<f64, String> {
 
 impl Bench {
     pub fn execute(&self) -> Result<String, Failure> {
+        let measurement = match &self.library.path {
+            Some(library) => self.measure_bundle(library)?,
+            None => self.measure_own_code()?,
+        };
+        Ok(if self.json { serde_json::json!(measurement).to_string() + "\n" } else { report(&measurement) })
+    }
+
+    fn measure_bundle(&self, library: &Path) -> Result<Measurement, Failure> {
+        let bundle = Bundle::read(&self.source, &self.bindings)?;
+        let arguments = bundle.arguments(&self.run.read_or_sample(&bundle.signature, &self.bindings)?)?;
+        let code = [Path::new("--tvm"), &self.source, library];
+        measure_apart(&code, &tvm::values(arguments), self.run.threads, self.timing).map_err(|failure| match failure {
+            Failure::Crash(cause) => Failure::Refused(format!("{} crashed: {cause}", library.display())),
+            failure => failure,
+        })
+    }
+
+    fn measure_own_code(&self) -> Result<Measurement, Failure> {
         let mut measurement = if is_library(&self.source) {
             let signature = Signature::from(Library::open(&self.source)?.descriptor());
             let inputs = self.run.read_or_sample(&signature, &self.bindings)?;
             measure(&self.source, signature.arrange(&inputs)?, self.run.threads, self.timing)?
         } else {
-            measure_model(kiln::load(&self.source)?, &self.run, &self.bindings, &self.code.options()?, self.timing)?
+            measure_model(
+                self.bindings.read(&self.source)?,
+                &self.run,
+                &self.bindings,
+                &self.code.options()?,
+                self.timing,
+            )?
         };
         limits::add_limits(&mut measurement, self.run.threads)?;
-        Ok(if self.json { serde_json::json!(measurement).to_string() + "\n" } else { report(&measurement) })
+        Ok(measurement)
     }
 }
 
@@ -112,14 +139,19 @@ fn measure_program(
 }
 
 fn measure(library: &Path, inputs: Vec<Datum>, threads: usize, timing: Timing) -> Result<Measurement, Failure> {
+    let numbered = inputs.into_iter().enumerate().map(|(position, value)| (position.to_string(), value));
+    measure_apart(&[library], &numbered.collect(), threads, timing)
+}
+
+/// Runs `kiln-bench`, whose first arguments say what `code` it times.
+fn measure_apart(code: &[&Path], inputs: &Values, threads: usize, timing: Timing) -> Result<Measurement, Failure> {
     let scratch = scratch_folder()?;
     let archive = scratch.path().join("inputs.npz");
-    let numbered = inputs.into_iter().enumerate().map(|(position, value)| (position.to_string(), value));
-    write_archive(&numbered.collect(), &archive)?;
+    write_archive(inputs, &archive)?;
 
     let program = env::current_exe().unwrap_or_default().with_file_name("kiln-bench");
     let mut command = Command::new(&program);
-    command.args([library, &archive]).args([threads.to_string(), timing.seconds.to_string()]);
+    command.args(code).arg(&archive).args([threads.to_string(), timing.seconds.to_string()]);
     command.args(timing.profile.then_some("--profile"));
     let run = command.output().map_err(|cause| Failure::Tool { program, cause })?;
     let complaint = String::from_utf8_lossy(&run.stderr).trim_end().to_owned();

@@ -49,7 +49,7 @@ pub struct Draw {
 impl Draw {
     pub fn execute(&self) -> Result<String, Failure> {
         let pipeline = Registry::default().pipeline(&self.passes)?;
-        let model = kiln::load(&self.model)?;
+        let model = self.bindings.read(&self.model)?;
         let times = if self.profile { self.times(model.clone())? } else { HashMap::new() };
         let mut model = self.bindings.apply(model)?;
         pipeline.run(&mut model)?;

@@ -7,10 +7,12 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use itertools::Itertools;
-use kiln::Error;
-use kiln::graph::expand::ExpandError;
+use kiln::graph::Type;
+use kiln::graph::expand::{ExpandError, OpError};
 use kiln::passes::PassError;
 use kiln::runtime::RuntimeError;
+use kiln::tvm::TvmError;
+use kiln::{Error, InputError};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
 const INPUT_FAULT: u8 = 1;
@@ -86,6 +88,8 @@ impl Failure {
                 RuntimeError::Load { .. } | RuntimeError::NotALibrary { .. } | RuntimeError::NewerFormat { .. }
             ),
             Some(Error::Pass(error)) => !matches!(error, PassError::Unknown { .. }),
+            Some(Error::Tvm(error)) => !matches!(error, TvmError::InFile { .. }),
+            Some(Error::NotTvm) => true,
             Some(error) => matches!(
                 error,
                 Error::Syntax(_) | Error::Malformed(_) | Error::Input(_) | Error::Omitted(_) | Error::Schedule(_)
@@ -110,8 +114,23 @@ impl Failure {
             Some(Error::Pass(PassError::Expand(ExpandError::Unsupported(_)))) => {
                 Some("--define FILE takes an ONNX function for an operator that kiln lacks".into())
             }
+            Some(Error::Tvm(TvmError::Opaque { .. })) => {
+                Some("`kiln run` and `kiln bench` call that library if --lib names it".into())
+            }
+            Some(error) if lacks_rank(error) => {
+                Some("give each input's shape with --shape, and the weights of a TVM graph with --params".into())
+            }
             _ => None,
         }
+    }
+}
+
+fn lacks_rank(error: &Error) -> bool {
+    match error {
+        Error::Pass(PassError::Expand(ExpandError::Node { cause, .. })) => {
+            matches!(**cause, OpError::NotATensor { found: Type::Unranked(_), .. })
+        }
+        _ => matches!(error, Error::Input(InputError::NoSample { declared: Type::Unranked(_), .. })),
     }
 }
 

@@ -88,6 +88,7 @@ fn model_rows(model: &Model) -> Vec<Row> {
             row("arithmetic", quantity(&product_flops(core), "FLOP") + " in products and convolutions"),
             row("largest value", quantity(&largest_value(core), "B")),
         ],
+        Err(error) if let Some(refusal) = kiln::tvm::refusal(error) => vec![row("does not compile", refusal)],
         Err(ExpandError::Unsupported(missing)) => missing.iter().map(|operator| row("unsupported", operator)).collect(),
         Err(_) if let names @ [_, ..] = &model.omitted().iter().map(|origin| &origin.name).collect_vec()[..] => {
             vec![row("data omitted", repr(names).abridged(NAMES_SHOWN))]

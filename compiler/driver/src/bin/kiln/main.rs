@@ -12,6 +12,7 @@ mod opt;
 mod progress;
 mod run;
 mod table;
+mod tvm;
 mod verify;
 
 use std::io::{self, ErrorKind, Write};
@@ -33,7 +34,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
     name = "kiln",
     version,
     after_help = "\
-MODEL is a .onnx file, or ONNX text. LIB is a .so file that kiln compiled.
+MODEL is a .onnx file, ONNX text, or TVM graph JSON. LIB is a .so file that kiln compiled.
 
 Exit status: 0 on success, 1 for a fault in the input, 2 for wrong usage, 70 for a fault in kiln."
 )]

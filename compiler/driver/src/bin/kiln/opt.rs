@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use kiln::Error;
 use kiln::grammar::onnx_std;
-use kiln::graph::Model;
+use kiln::graph::{Model, Type, Value};
 use kiln::passes::{Pipeline, Progress, Registry};
 
 use crate::arguments::BindingArgs;
 use crate::failure::Failure;
 use crate::files::has_extension;
 use crate::table::table;
+use crate::tvm::{convert_params, holds_params};
 
 /// The passes that keep a model in ONNX's operators.
 const ONNX_PASSES: &str = "fold,cse,dce,infer";
@@ -23,15 +24,16 @@ const ONNX_PASSES: &str = "fold,cse,dce,infer";
 Examples:
   kiln opt model.onnx --passes expand,simplify,dce
   kiln opt model.onnx --passes none -o model.onnxtxt
-  kiln opt model.onnx --dim batch=1 -o simpler.onnx")]
+  kiln opt model.onnx --dim batch=1 -o simpler.onnx
+  kiln opt graph.params -o weights.npz")]
 pub struct Opt {
-    /// A .onnx file, or ONNX text
+    /// A .onnx file, ONNX text or a TVM graph; or TVM params to convert
     #[arg(required_unless_present = "list")]
     pub model: Option<PathBuf>,
-    /// The passes to run [default: standard; fold,cse,dce,infer for .onnx, for onnx-std and without weights]
+    /// The passes to run [default: standard; fold,cse,dce,infer for .onnx, for onnx-std and without weights or ranks]
     #[arg(long, value_name = "A,B")]
     passes: Option<String>,
-    /// A .onnx file, or else text [default: print the text]
+    /// A .onnx file, a .params or .npz file for TVM params, or else text [default: print the text]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The syntax of the text that is written
@@ -67,9 +69,13 @@ impl Opt {
     pub fn execute(&self) -> Result<String, Failure> {
         let registry = Registry::default();
         let Some(path) = &self.model else { return Ok(list(&registry)) };
+        if let Some(output) = self.output.as_ref().filter(|output| holds_params(output)) {
+            convert_params(self.bindings.params.as_ref().unwrap_or(path), output)?;
+            return Ok(String::new());
+        }
         let binary = self.output.as_ref().is_some_and(|output| has_extension(output, "onnx"));
         let mut model = self.bindings.load(path)?;
-        let stays_onnx = binary || self.dialect == Dialect::OnnxStd || !model.omitted().is_empty();
+        let stays_onnx = binary || self.dialect == Dialect::OnnxStd || is_incomplete(&model);
         let default = if stays_onnx { ONNX_PASSES } else { "standard" };
         let pipeline = registry.pipeline(self.passes.as_deref().unwrap_or(default))?;
         let pipeline = if self.verify { pipeline.verified() } else { pipeline };
@@ -96,6 +102,12 @@ impl Opt {
     fn dump(&self, stem: &str, model: &Model) -> kiln::Result<()> {
         self.dump_dir.as_deref().map_or(Ok(()), |folder| dump(folder, stem, model))
     }
+}
+
+/// Whether it lacks something that expanding it needs: weights, the rank of an input, or the meaning of a TVM node.
+fn is_incomplete(model: &Model) -> bool {
+    let is_unranked = |input: Value| matches!(model.graph[input].ty, Type::Unranked(_));
+    !model.omitted().is_empty() || model.graph.inputs().any(is_unranked) || kiln::tvm::is_opaque(model)
 }
 
 fn dump(folder: &Path, stem: &str, model: &Model) -> kiln::Result<()> {

@@ -11,6 +11,7 @@ use kiln::{Session, Signature, Values};
 use crate::arguments::{BindingArgs, CodeArgs, RunArgs};
 use crate::failure::Failure;
 use crate::files::{is_library, write_values};
+use crate::tvm::{Bundle, LibraryArgs};
 
 /// Run a model or a compiled library once
 #[derive(Args)]
@@ -18,7 +19,8 @@ use crate::files::{is_library, write_values};
 Examples:
   kiln run resnet.onnx --input image=cat.npy
   kiln run libresnet.so --inputs in.npz -o out.npz
-  kiln run model.onnx --inputs test_data_set_0 -o results/")]
+  kiln run model.onnx --inputs test_data_set_0 -o results/
+  kiln run graph.json --params graph.params --lib model.so --inputs in.npz")]
 pub struct Run {
     /// A model, which is specialised to the inputs, or a .so file that kiln compiled
     #[arg(value_name = "MODEL|LIB")]
@@ -32,29 +34,40 @@ pub struct Run {
     bindings: BindingArgs,
     #[command(flatten)]
     code: CodeArgs,
+    #[command(flatten)]
+    library: LibraryArgs,
 }
 
 impl Run {
     pub fn execute(&self) -> Result<String, Failure> {
+        if let Some(library) = &self.library.path {
+            let bundle = Bundle::read(&self.source, &self.bindings)?;
+            let outputs = bundle.run(library, &self.run.read(&bundle.signature)?, self.run.threads)?;
+            return self.deliver(&bundle.signature, &outputs);
+        }
         let (mut session, inputs) = if is_library(&self.source) {
             self.bindings.forbid()?;
             let session = Session::open(&self.source, self.run.threads)?;
             let inputs = self.run.read(session.signature())?;
             (session, inputs)
         } else {
-            let model = kiln::load(&self.source)?;
+            let model = self.bindings.read(&self.source)?;
             let inputs = self.run.read(&Signature::from(&model))?;
             let (model, inputs) = specialised(model, &self.bindings, &inputs)?;
             (kiln::compile(model, &self.code.options()?)?.session(self.run.threads)?, inputs)
         };
         let outputs = session.run(&inputs)?;
+        self.deliver(session.signature(), &outputs)
+    }
+
+    fn deliver(&self, signature: &Signature, outputs: &Values) -> Result<String, Failure> {
         let Some(path) = &self.output else {
             return Ok(outputs
                 .iter()
                 .map(|(name, datum)| format!("{}: {}\n", name.escape_debug(), summary(datum)))
                 .collect());
         };
-        write_values(session.signature(), &outputs, path)?;
+        write_values(signature, outputs, path)?;
         Ok(String::new())
     }
 }

@@ -35,7 +35,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn execute(&self) -> Result<String, Failure> {
-        let model = kiln::load(&self.model)?;
+        let model = self.bindings.read(&self.model)?;
         let inputs = self.run.read_or_sample(&Signature::from(&model), &self.bindings)?;
         let (model, inputs) = if self.dynamic {
             let model = self.bindings.apply(model)?;
