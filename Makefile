@@ -8,6 +8,12 @@ SHELL := bash
 BUILD_PACKAGES := build-essential llvm-22-dev libpolly-22-dev lld-22 libzstd-dev zlib1g-dev
 DEMO_PACKAGES := curl ca-certificates
 TEST_PACKAGES := graphviz python3-venv
+TARGET_PACKAGES := qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross $(if $(shell command -v node),,nodejs)
+WEB_PACKAGES := chromium $(if $(shell command -v npm),,npm)
+FURTHER_PACKAGES := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm gcc-mingw-w64-x86-64-win32 wine wine64
+LLVM19_PACKAGES := llvm-19-dev libpolly-19-dev lld-19
+NPM_PACKAGES := onnxruntime-web@1.31.1 typescript@7.1.2
+SILERO := silero-vad==6.3
 PYTHON_PACKAGES := tests/requirements.txt
 ONNXRUNTIME := onnxruntime==1.32.0
 OPENVINO := openvino==2026.5.1
@@ -16,6 +22,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 VENV := target/venv
 NODE_TESTS := target/node-tests
 DEMO := target/demo
+WEB := target/web
+VAD := target/silero
 PYTEST := $(VENV)/bin/pytest --quiet -o cache_dir=$(CURDIR)/target/pytest
 DEMO_MODEL := https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
 PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py' -o -name '*.pyi')
@@ -35,6 +43,7 @@ install = @missing=$$(for package in $(1); do \
 	fi
 
 .PHONY: build demo test test-python lint bench compare sweep bless help build-packages demo-packages test-packages
+.PHONY: test-targets test-llvm19 compare-web target-packages web-packages
 
 build: build-packages ## Build target/release/kiln
 	cargo build --release --locked -p kiln
@@ -44,7 +53,7 @@ demo: build $(DEMO)/minilm.onnx ## Compile MiniLM and run it from C
 	$(CC) -O2 -Wall docs/demo.c -I$(DEMO) -L$(DEMO) -lminilm -lm -Wl,-rpath,'$$ORIGIN' -o $(DEMO)/demo
 	@$(DEMO)/demo
 
-test: build-packages $(NODE_TESTS)/complete test-python ## Run every test
+test: target-packages $(NODE_TESTS)/complete test-python ## Run the tests
 	cargo test --workspace --locked --no-fail-fast
 	cargo test --workspace --locked --test onnx -- --ignored
 
@@ -57,6 +66,20 @@ test-python: build-packages $(VENV)/complete ## Run the tests of the Python pack
 	ln -sr target/debug/libkiln_python.so $(LINKED)/kiln/_native.abi3.so
 	ln -sr target/debug/kiln $(LINKED)/kiln/bin
 	PYTHONPATH=$(LINKED) $(PYTEST) $(PACKAGE)/tests
+
+test-targets: export PATH := $(CURDIR)/$(WEB)/node_modules/.bin:$(PATH)
+test-targets: export KILN_AARCH64_ROOT := /usr/aarch64-linux-gnu
+test-targets: export KILN_SILERO := $(CURDIR)/$(VAD)/silero_vad/data/silero_vad.onnx
+test-targets: export KILN_MODELS := $(abspath $(MODELS))
+test-targets: $(WEB)/complete $(VAD)/complete ## Run the slow tests of other platforms, also on MODELS='FOLDER...'
+	$(call install,$(FURTHER_PACKAGES))
+	cargo test --workspace --locked --test llvm
+	KILN_TEST_ON=neon,dot,wasm cargo test --workspace --locked --test targets -- --include-ignored
+	KILN_TEST_ON=neon,dot,wasm,cortex-m cargo test --workspace --locked --test traps
+
+test-llvm19: build-packages ## Test the back end and the command line with LLVM 19
+	$(call install,$(LLVM19_PACKAGES))
+	cargo test --locked -p kiln -p kiln-llvm --no-default-features --features llvm19
 
 lint: build-packages $(VENV)/complete ## Check formatting, lints and the build without LLVM
 	cargo fmt --all --check
@@ -74,6 +97,9 @@ bench: build-packages ## Run the criterion benchmarks, then sweep and compare
 compare: build $(VENV)/peers ## Time MODELS='FOLDER...', or else five generated networks, beside ONNX Runtime and OpenVINO
 	$(VENV)/bin/python tests/compare/compare.py $(MODELS)
 
+compare-web: build $(VENV)/complete $(WEB)/complete ## Time MODELS='FOLDER...' as WebAssembly beside onnxruntime-web
+	$(VENV)/bin/python tests/compare/web.py $(MODELS)
+
 sweep: build $(VENV)/peers ## Time single operators, all or those that match OPERATORS=REGEX, beside ONNX Runtime
 	$(VENV)/bin/python tests/compare/sweep.py '$(value OPERATORS)'
 
@@ -81,7 +107,7 @@ bless: build-packages $(NODE_TESTS)/complete ## Rewrite the snapshots of passes,
 	INSTA_UPDATE=always KILN_BLESS=1 cargo test --workspace --locked --test passes --test onnx -- --include-ignored
 
 help: ## Show this list
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST)
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST)
 
 build-packages:
 	$(call install,$(BUILD_PACKAGES))
@@ -91,6 +117,22 @@ demo-packages: | build-packages
 
 test-packages: | build-packages
 	$(call install,$(TEST_PACKAGES))
+
+target-packages: | test-packages
+	$(call install,$(TARGET_PACKAGES))
+
+web-packages: | target-packages
+	$(call install,$(WEB_PACKAGES))
+
+$(WEB)/complete: | web-packages
+	@echo "Installing into $(WEB): $(NPM_PACKAGES)"
+	npm install --silent --prefix $(WEB) $(NPM_PACKAGES)
+	@touch $@
+
+$(VAD)/complete: | $(VENV)/complete
+	@echo "Installing into $(VAD): $(SILERO)"
+	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(VAD) $(SILERO)
+	@touch $@
 
 $(DEMO)/minilm.onnx: | demo-packages
 	@echo "Downloading $(DEMO_MODEL) (90 MB)"

@@ -3,6 +3,7 @@
 use itertools::{Itertools, iproduct};
 use kiln::tensor::{Element, Tensor};
 use kiln::{Bindings, Options, Values};
+use kiln_tests::Setup;
 
 /// A model that is written node by node, with its inputs and the outputs that they must give.
 struct Trap {
@@ -39,7 +40,8 @@ impl Trap {
         self
     }
 
-    /// Checks the model unoptimised, with its dims open, with its dims fixed, and with its inputs folded in.
+    /// Checks the model unoptimised, with its dims open, with its dims fixed, and with its inputs folded in. On any
+    /// [other platforms](Setup::requested) it is checked with open and with fixed dims.
     #[track_caller]
     fn check(&self) {
         let Trap { opset, body, .. } = self;
@@ -49,9 +51,14 @@ impl Trap {
         let open = kiln::parse(&text).unwrap();
         let constants = self.inputs.iter().map(|(name, datum)| (name.clone(), datum.as_tensor().unwrap().clone()));
         let folded = Bindings { constants: constants.collect(), ..Bindings::default() }.apply(&open).unwrap();
+        let fixed = kiln::specialise(&open, &self.inputs).unwrap();
+        let expected = self.expected.iter().map(|(name, tensor)| (name.clone(), tensor.clone().into())).collect();
+        for (setup, model) in iproduct!(Setup::requested(), [&open, &fixed]) {
+            setup.build(model.clone()).assert_gives(&kiln::inputs_of(model, &self.inputs), &expected, TOLERANCE);
+        }
         for (way, model, options) in [
             ("unoptimised", open.clone(), Options::reference()),
-            ("fixed", kiln::specialise(&open, &self.inputs).unwrap(), Options::default()),
+            ("fixed", fixed, Options::default()),
             ("folded", folded, Options::default()),
             ("open", open, Options::default()),
         ] {

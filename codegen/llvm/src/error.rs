@@ -37,8 +37,9 @@ pub enum Error {
     #[allow(missing_docs)]
     UnsupportedArtifact { artifact: Artifact, platform: Platform },
     /// Code could not reach all of the data.
-    #[error("the weights take {0} bytes, and a library holds at most 2 GB; one for Linux can keep them in a file")]
-    TooMuchData(usize),
+    #[error("the weights take {bytes} bytes, and {artifact} holds at most {most}; on Linux they can go into a file")]
+    #[allow(missing_docs)]
+    TooMuchData { bytes: usize, artifact: Artifact, most: usize },
     /// An exported or external function has a name that C could not spell.
     #[error("{0:?} is not a C identifier")]
     BadSymbol(String),

@@ -18,9 +18,6 @@ use crate::{Cpu, Error, Result};
 /// Debian's name for the linker, then everyone else's.
 pub const LINKERS: [&str; 2] = [if cfg!(feature = "llvm19") { "ld.lld-19" } else { "ld.lld-22" }, "ld.lld"];
 
-/// Addresses are 32-bit distances, which have to span the code too.
-const MOST_DATA: usize = (1 << 31) - (64 << 20);
-
 /// A kind of output file. In each, only exported functions have global names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Artifact {
@@ -35,6 +32,12 @@ pub enum Artifact {
 }
 
 impl Artifact {
+    /// The bytes of data that fit beside the code. Addresses are 32-bit distances, and JavaScript takes 1 GiB.
+    fn most_data(self) -> usize {
+        const ROOM_FOR_CODE: usize = 64 << 20;
+        (if self == Artifact::Wasm { 1 << 30 } else { 1 << 31 }) - ROOM_FOR_CODE
+    }
+
     /// What a platform has.
     pub(crate) fn advice(platform: Platform) -> &'static str {
         match platform.system {
@@ -59,9 +62,9 @@ impl fmt::Display for Artifact {
 
 /// Compiles a module and writes it to `path`. Each function is compiled for the one of `cpus` that it names.
 pub fn link(module: &Module, cpus: &impl AsRef<[Cpu]>, artifact: Artifact, path: impl AsRef<Path>) -> Result<()> {
-    let data_bytes = module.data.iter().map(|data| data.size.next_multiple_of(Data::ALIGNMENT)).sum();
-    if data_bytes > MOST_DATA {
-        return Err(Error::TooMuchData(data_bytes));
+    let bytes = module.data.iter().map(|data| data.size.next_multiple_of(Data::ALIGNMENT)).sum();
+    if bytes > artifact.most_data() {
+        return Err(Error::TooMuchData { bytes, artifact, most: artifact.most_data() });
     }
     let path = path.as_ref();
     let scratch = tempfile::tempdir().map_err(Error::at(&env::temp_dir()))?;

@@ -158,6 +158,8 @@ fn bad_requests_are_errors() {
         let refusal = linked(&Module::default(), &Cpu::baseline(triple).unwrap(), artifact);
         assert!(matches!(refusal, Err(Error::UnsupportedArtifact { .. })));
     }
+    let huge = Module { functions: Vec::new(), data: vec![Data::lazy("huge", 1 << 30, |_| unreachable!())] };
+    assert!(matches!(linked(&huge, &Cpu::baseline("wasm32").unwrap(), Artifact::Wasm), Err(Error::TooMuchData { .. })));
     let badly_named = module_of([Builder::function("a b", Linkage::Exported, |_| None)]);
     assert!(matches!(linked(&badly_named, &Cpu::host(), Artifact::Shared), Err(Error::BadSymbol(_))));
     let ill_typed = module_of([Builder::function("f", Linkage::Exported, |b| Some(b.param(I64).sqrt()))]);
