@@ -1,6 +1,7 @@
 //! Comparing a compiled text model with the unoptimised interpreter.
 
 use kiln::graph::Model;
+use kiln::opencl::DeviceChoice;
 use kiln::runtime::{RuntimeError, Status};
 use kiln::testing::{TOLERANCE, error, parse_with_weights};
 use kiln::{Backend, Bindings, Error, Options, Precision, Program};
@@ -38,6 +39,12 @@ impl Check {
     /// Compiles for a CPU of any architecture.
     pub fn target(mut self, triple: &str, cpu: &str) -> Check {
         (self.options.triple, self.options.cpu) = (Some(triple.into()), Some(cpu.into()));
+        self
+    }
+
+    /// Compiles for an OpenCL device.
+    pub fn opencl(mut self, device: DeviceChoice) -> Check {
+        (self.options.backend, self.options.device) = (Backend::OpenCl, device);
         self
     }
 

@@ -40,6 +40,8 @@ pub enum Error {
     Target(#[from] kiln_schedule::TargetError),
     #[error(transparent)]
     Schedule(#[from] kiln_schedule::ScheduleError),
+    #[error(transparent)]
+    OpenCl(#[from] kiln_opencl::Error),
     #[cfg(feature = "llvm")]
     #[error(transparent)]
     Llvm(#[from] kiln_llvm::Error),
@@ -47,6 +49,10 @@ pub enum Error {
     NoLlvm,
     #[error("the `interp` back end makes no native code")]
     NotNative,
+    #[error("only the `opencl` back end uses a device")]
+    NotOpenCl,
+    #[error("the `opencl` back end needs a Linux target with one CPU")]
+    OpenClTarget,
     #[error("{} must end in .so, .a, .o, .lib, .obj or .wasm", .0.display())]
     Artifact(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]
@@ -66,9 +72,21 @@ impl Error {
     pub fn is_internal(&self) -> bool {
         match self {
             Error::Pass(PassError::Invalid { .. }) | Error::Runtime(RuntimeError::Fault(_)) => true,
+            Error::OpenCl(kiln_opencl::Error::Inexpressible { .. }) => true,
             #[cfg(feature = "llvm")]
             Error::Llvm(error) => error.is_internal(),
             _ => false,
+        }
+    }
+
+    /// What the OpenCL function gave, if one failed here or in a compiled library.
+    pub fn opencl_status(&self) -> Option<kiln_opencl::Status> {
+        match self {
+            Error::OpenCl(kiln_opencl::Error::Call { status, .. }) => Some(*status),
+            Error::Runtime(RuntimeError::Failed { status: kiln_runtime::Status::Device, message }) => {
+                kiln_opencl::Status::in_message(message)
+            }
+            _ => None,
         }
     }
 

@@ -37,12 +37,12 @@ pub use kiln_schedule::{Precision, Storage};
 pub use load::{load, load_functions, load_tvm_graph, parse, save};
 pub use observer::{Observer, Step};
 pub use options::{Backend, Options};
-pub use program::{Program, compile, library_name};
+pub use program::{Program, compile, host_cpu, library_name};
 pub use session::Session;
 pub use signature::Signature;
 pub use stack::on_deep_stack;
 pub use verify::{Cause, Departure, Verdict, verify};
 pub use {
-    kiln_formats as formats, kiln_grammar as grammar, kiln_graph as graph, kiln_loops as loops, kiln_passes as passes,
-    kiln_runtime as runtime, kiln_tensor as tensor, kiln_tvm as tvm,
+    kiln_formats as formats, kiln_grammar as grammar, kiln_graph as graph, kiln_loops as loops, kiln_opencl as opencl,
+    kiln_passes as passes, kiln_runtime as runtime, kiln_tensor as tensor, kiln_tvm as tvm,
 };

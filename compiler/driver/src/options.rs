@@ -1,5 +1,6 @@
 //! How to compile.
 
+use kiln_opencl::DeviceChoice;
 use kiln_passes::Pipeline;
 use kiln_schedule::{Precision, Storage};
 
@@ -10,6 +11,9 @@ use crate::Observer;
 pub enum Backend {
     /// Native code, made by LLVM.
     Llvm,
+    /// Kernels on an OpenCL device, in a native library.
+    #[value(name = "opencl")]
+    OpenCl,
     /// The interpreter of loops, which is slow but needs no LLVM.
     Interp,
 }
@@ -35,6 +39,8 @@ pub struct Options {
     /// code is for this machine or else the oldest CPU of [`triple`](Options::triple), and the interpreter runs
     /// unscheduled loops.
     pub cpu: Option<String>,
+    /// The device of the OpenCL back end.
+    pub device: DeviceChoice,
     /// Which arithmetic may stand in for the model's.
     pub precision: Precision,
     /// Where a native library keeps its weights.
@@ -51,6 +57,7 @@ impl Default for Options {
             backend: Backend::default(),
             triple: None,
             cpu: None,
+            device: DeviceChoice::Best,
             precision: Precision::F32,
             weights: Storage::Auto,
             observer: Observer::default(),

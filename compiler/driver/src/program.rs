@@ -4,9 +4,11 @@ use std::env;
 use std::io::BufWriter;
 use std::path::Path;
 
-use kiln_graph::Model;
-use kiln_loops::Module;
+use kiln_graph::{Graph, Model};
+use kiln_loops::{Module, System};
+use kiln_opencl::DeviceChoice;
 use kiln_runtime::Descriptor;
+use kiln_schedule::device::Device;
 use kiln_schedule::{Storage, Target};
 
 use crate::drafts::Drafts;
@@ -20,7 +22,7 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
         return Err(Error::Omitted(omitted.into_iter().cloned().collect()));
     }
     let (triple, cpu) = (options.triple.as_deref(), options.cpu.as_deref());
-    let native = (options.backend == Backend::Llvm).then(|| Native::new(triple, cpu)).transpose()?;
+    let native = (options.backend != Backend::Interp).then(|| Native::new(triple, cpu)).transpose()?;
     let (targets, weights) = match (&native, cpu) {
         (Some(native), _) => (native.targets(), options.weights),
         (None, Some(cpu)) => {
@@ -29,10 +31,41 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
         }
         (None, None) => (vec![Target::reference()], Storage::Embedded),
     };
+    let device = find_device(options, &targets)?;
     let observer = options.observer.clone();
     observer.run_passes(&options.passes(), &mut model)?;
-    let schedule = || kiln_schedule::library(&model.graph, &targets, &options.name, options.precision, weights);
-    Ok(Program { scheduled: observer.during(Step::Schedule, schedule)?, native, observer })
+    let (scheduled, opencl_source) = observer.during(Step::Schedule, || match &device {
+        Some(device) => offload(&model.graph, &targets[0], device, options),
+        None => Ok((kiln_schedule::library(&model.graph, &targets, &options.name, options.precision, weights)?, None)),
+    })?;
+    Ok(Program { scheduled, opencl_source, native, observer })
+}
+
+/// The device that the options ask for, and its number if it is one of this machine's.
+fn find_device(options: &Options, targets: &[Target]) -> Result<Option<(Device, Option<usize>)>> {
+    match (options.backend, targets) {
+        (Backend::OpenCl, [target]) if target.system() == System::Linux => Ok(Some(options.device.resolve()?)),
+        (Backend::OpenCl, _) => Err(Error::OpenClTarget),
+        _ if options.device == DeviceChoice::Best => Ok(None),
+        _ => Err(Error::NotOpenCl),
+    }
+}
+
+/// The program for a device, and its OpenCL C.
+fn offload(
+    graph: &Graph,
+    target: &Target,
+    (device, number): &(Device, Option<usize>),
+    Options { name, precision, weights, .. }: &Options,
+) -> Result<(kiln_schedule::Program, Option<String>)> {
+    let (mut program, code) = kiln_schedule::offloaded_program(graph, target, device, name, *precision, *weights)?;
+    let source = kiln_opencl::link(&mut program.module, &code, device, *number)?;
+    Ok((program, Some(source)))
+}
+
+/// The triple and the CPU that native code is for by default.
+pub fn host_cpu() -> Result<String> {
+    Ok(Native::new(None, None)?.targets().iter().map(|target| format!("{} {}", target.triple, target.cpu)).collect())
 }
 
 /// The name of the library at a path: `NAME` for `libNAME.so`.
@@ -44,6 +77,7 @@ pub fn library_name(library: &Path) -> String {
 /// A compiled model, as loops that a back end can run.
 pub struct Program {
     scheduled: kiln_schedule::Program,
+    opencl_source: Option<String>,
     native: Option<Native>,
     observer: Observer,
 }
@@ -62,6 +96,11 @@ impl Program {
     /// The C header of its library.
     pub fn header(&self) -> &str {
         &self.scheduled.header
+    }
+
+    /// The OpenCL C of the kernels that run on its device.
+    pub fn opencl_source(&self) -> Result<&str> {
+        self.opencl_source.as_deref().ok_or(Error::NotOpenCl)
     }
 
     /// Its functions as optimised LLVM IR.

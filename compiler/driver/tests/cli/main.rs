@@ -5,6 +5,7 @@ mod compile;
 mod errors;
 mod guidance;
 mod inspect;
+mod opencl;
 mod run;
 mod tvm;
 

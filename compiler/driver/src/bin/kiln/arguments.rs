@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use itertools::Itertools;
 use kiln::graph::{Model, Type};
+use kiln::opencl::DeviceChoice;
 use kiln::passes::Registry;
 use kiln::tensor::Tensor;
 use kiln::tensor::npy::load_npy;
@@ -120,6 +121,9 @@ pub struct CodeArgs {
     /// A CPU, as in x86-64-v3, or several for the library to choose among [default: this one]
     #[arg(long, value_name = "NAME[,NAME]")]
     cpu: Option<String>,
+    /// An OpenCL device from `kiln devices`, or gpu for one that this machine need not have [default: the first GPU]
+    #[arg(long, value_name = "N|gpu")]
+    device: Option<DeviceChoice>,
     /// Which arithmetic may stand in for the model's
     #[arg(long, value_enum, default_value = "f32")]
     precision: PrecisionArg,
@@ -143,6 +147,7 @@ impl CodeArgs {
             backend: self.backend,
             triple: self.target.clone(),
             cpu: self.cpu.clone(),
+            device: self.device.clone().unwrap_or_default(),
             precision: match self.precision {
                 PrecisionArg::Exact => Precision::Exact,
                 PrecisionArg::F32 => Precision::F32,

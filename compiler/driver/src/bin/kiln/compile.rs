@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use kiln::{Options, Storage};
+use kiln::{Backend, Options, Storage};
 
 use crate::arguments::{BindingArgs, CodeArgs};
 use crate::failure::Failure;
@@ -45,6 +45,8 @@ enum Emit {
     Llvm,
     /// Assembly
     Asm,
+    /// The OpenCL C of the device's kernels
+    Opencl,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -69,6 +71,9 @@ impl Compile {
             (Some(Emit::Loops), _) => kiln::compile(model, &options)?.module().to_string(),
             (Some(Emit::Llvm), _) => kiln::compile(model, &options)?.llvm_ir()?,
             (Some(Emit::Asm), _) => kiln::compile(model, &options)?.assembly()?,
+            (Some(Emit::Opencl), _) => {
+                kiln::compile(model, &Options { backend: Backend::OpenCl, ..options })?.opencl_source()?.into()
+            }
             (None, library) => {
                 kiln::compile(model, &options)?.write(library.as_ref().expect("clap requires -o without --emit"))?;
                 return Ok(String::new());

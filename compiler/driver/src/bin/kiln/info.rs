@@ -73,7 +73,17 @@ fn library_rows(library: &Descriptor) -> Vec<Row> {
         row("weights", amount(library.weight_bytes as f64, "B")),
         row("arena", amount(library.arena_bytes as f64, "B") + &proviso),
     ];
-    chain!([row("library", &library.name), row("target", &library.target)], signature_rows(&signature), facts).collect()
+    let heading = [row("library", &library.name), row("target", &library.target)];
+    chain!(heading, signature_rows(&signature), facts, device_rows(library)).collect()
+}
+
+/// The device of a library, and each launch that does not run on it.
+fn device_rows(Descriptor { device, kernels, .. }: &Descriptor) -> Vec<Row> {
+    let Some(device) = device else { return Vec::new() };
+    let (offloaded, native): (Vec<_>, Vec<_>) = kernels.iter().partition(|kernel| kernel.on_device);
+    let share = row("device", format!("{device}, for {} of {} launches", offloaded.len(), kernels.len()));
+    let native = native.iter().map(|kernel| row("native code", kernel.nodes.join(", ").escape_debug()));
+    chain!([share], native).collect()
 }
 
 fn model_rows(model: &Model) -> Vec<Row> {

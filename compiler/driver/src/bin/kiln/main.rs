@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod compile;
 mod completions;
+mod devices;
 mod dot;
 mod failure;
 mod files;
@@ -20,7 +21,8 @@ use std::panic::catch_unwind;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use kiln::opencl::{DEVICE_VARIABLE, DeviceChoice};
 
 use failure::{Failure, INTERNAL_FAULT, PLEA};
 
@@ -46,6 +48,7 @@ enum Command {
     Dot(dot::Draw),
     Info(info::Info),
     Verify(verify::Verify),
+    Devices(devices::Devices),
     Completions(completions::Completions),
 }
 
@@ -60,6 +63,7 @@ impl Command {
             Command::Dot(command) => command.execute(),
             Command::Info(command) => command.execute(),
             Command::Verify(command) => command.execute(),
+            Command::Devices(command) => command.execute(),
             Command::Completions(command) => Ok(command.script()),
         }
     }
@@ -73,13 +77,21 @@ impl Command {
             Command::Dot(command) => &command.model,
             Command::Info(command) => &command.source,
             Command::Verify(command) => &command.model,
-            Command::Completions(_) => Path::new(""),
+            Command::Devices(_) | Command::Completions(_) => Path::new(""),
         }
     }
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let matches = Command::command().get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // A library that is compiled already learns of `--device` through its environment.
+    if let Some((_, options)) = matches.subcommand()
+        && let Ok(Some(DeviceChoice::Number(number))) = options.try_get_one("device")
+    {
+        // SAFETY: no other thread has started yet.
+        unsafe { std::env::set_var(DEVICE_VARIABLE, number.to_string()) };
+    }
     let work = move || match command.execute().and_then(|text| print(&text)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(command.source()),
