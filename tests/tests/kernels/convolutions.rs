@@ -57,7 +57,7 @@ fn a_stem_reads_channels_first() {
 
 #[test]
 fn groups_and_depthwise() {
-    for (filters, group) in [("24, 8", 3), ("24, 1", 24), ("48, 1", 24)] {
+    for (filters, group) in [("30, 8", 3), ("24, 1", 24), ("72, 1", 24)] {
         let text = format!(
             "m (float[1, 4, 9, 11] x, float[24, 4, 1, 1] w_in, float[{filters}, 3, 3] w) => (y) {{
                 a = Conv (x, w_in)
@@ -90,6 +90,19 @@ fn stencils_with_edges_of_every_width() {
         );
         let check = if width == 0 { Check::new(&text) } else { Check::new(&text).dim("h", 6).dim("v", width) };
         assert_scheduled("stencil", check);
+    }
+}
+
+#[test]
+fn small_groups_share_a_vector() {
+    for (filters, group) in [("24, 4", 6), ("24, 8", 3), ("48, 8", 3), ("48, 1", 24)] {
+        let text = format!(
+            "m (float[1, 4, 5, 19] x, float[24, 4, 1, 1] w_in, float[{filters}, 3, 3] w) => (y) {{
+                a = Conv (x, w_in)
+                y = Conv <group = {group}, pads = [1, 1, 1, 1]> (a, w)
+            }}"
+        );
+        assert_scheduled("stencil", Check::new(&text));
     }
 }
 

@@ -217,10 +217,10 @@ impl<F: FnOnce(&mut Frame, &Kernel) -> &'static str> Emit for F {}
 fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
     if let Some(winograd) = Winograd::plan(frame, kernel) {
         winograd.emit(frame)
-    } else if let Some(blocks) = Blocks::plan(frame, kernel) {
-        blocks.emit(frame)
     } else if let Some(stencil) = Stencil::plan(frame, kernel) {
         stencil.emit(frame)
+    } else if let Some(blocks) = Blocks::plan(frame, kernel) {
+        blocks.emit(frame)
     } else {
         pointwise::emit(frame, kernel)
     }

@@ -1,14 +1,14 @@
-//! The schedule of depthwise convolutions and of pooling, with their channels last.
+//! The schedule of pooling and of convolutions in small groups, depthwise ones included, with their channels last.
 //!
 //! Guarding each load against the padding would take longer than the arithmetic. So the taps that fall above or below
 //! the data are left out of their loop, and only the first and last positions of a line keep their guards.
 
 use itertools::Itertools;
-use kiln_graph::formula::{Kind, MapOp, ReduceOp};
+use kiln_graph::formula::{Contraction, Kind, MapOp, ReduceOp};
 use kiln_graph::lower::{Assignment, Nest, Span, merging};
 use kiln_graph::{Array, Expr, Kernel, Part};
 use kiln_loops::Val;
-use kiln_tensor::{Dim, Var};
+use kiln_tensor::{Atom, Dim, Var};
 
 use super::frame::{Frame, LINE};
 use super::interior::{least, solve};
@@ -37,6 +37,16 @@ impl Stencil {
     pub fn plan(frame: &mut Frame, kernel: &Kernel) -> Option<Stencil> {
         let mut whole = Assignment::of(kernel.result(), kernel.operands());
         whole.value = whole.value.rewrite(joined_reductions);
+        let lanes = frame.target().lanes();
+        if let Some(product) = Contraction::of(kernel.result()) {
+            // Groups that are too narrow for a product share a vector.
+            let channels = [product.batch, product.columns.clone()].concat();
+            let is_narrow = Var::count(&product.columns).as_usize().is_some_and(|size| lanes.is_multiple_of(size));
+            if !is_narrow || channels.len() != 2 || !whole.vars.ends_with(&channels) {
+                return None;
+            }
+            whole = whole.merged(&channels, &Var::fresh(Var::count(&channels)));
+        }
         let [across @ .., along, channel] = &whole.vars[..] else { return None };
         let reduction = only(&whole.value, is_reduction)?;
         let Kind::Reduce { op, vars, body } = reduction.kind() else { return None };
@@ -45,10 +55,10 @@ impl Stencil {
         let suits = frame.target().registers > 0
             && kernel.stages().len() == 1
             && Var::count(across).estimate() >= FEWEST_LINES
-            && 2 * channel.extent.estimate() >= frame.target().lanes() as i64
+            && 2 * channel.extent.estimate() >= lanes as i64
             && inside
                 .as_flat_load()
-                .is_some_and(|(id, offset)| frame.constant(id).is_none() && offset.stride(channel) == Some(Dim::ONE))
+                .is_some_and(|(id, offset)| frame.constant(id).is_none() && is_across_lanes(&offset, channel))
             && bounds.iter().all(|bound| !bound.depends_on(channel))
             && adds_nothing(frame, *op, &body.replace(&padded, outside));
         let (sideways, mut others): (Vec<Dim>, Vec<Dim>) =
@@ -72,6 +82,8 @@ impl Stencil {
             taps.extend([(start, first.clone()), (count, end - first)]);
             loops.push(rest);
         }
+        // Neighbouring windows share the loads of the innermost loop.
+        loops.sort_by_key(|tap| sideways.iter().any(|bound| bound.depends_on(tap)));
         let tightest: Vec<Dim> = sideways.iter().map(|bound| least(bound, vars)).collect::<Option<_>>()?;
         let inside_range = solve(&tightest, along).filter(|_| others.is_empty())?;
 
@@ -102,9 +114,10 @@ impl Stencil {
 
     /// Writes the loops, and gives the schedule's name.
     pub fn emit<'b>(&self, frame: &mut Frame<'_, 'b>) -> &'static str {
-        let (b, nest) = (frame.b, frame.nest(&self.interior));
-        let copies = nest.copies(&self.along);
-        let nest = Nest { jam: Some((self.along.clone(), copies)), ..nest };
+        let b = frame.b;
+        let copies = Nest::chains(&self.along.extent, frame.target().registers);
+        let (vector, jam) = (self.interior.vars.last().cloned(), Some((self.along.clone(), copies)));
+        let nest = Nest { lanes: frame.target().lanes(), vector, jam };
         // Neighbouring windows would each fetch the same lines ahead.
         let is_distant = frame.emitter.distant.extract_if(.., |id| *id == self.data.id()).count() > 0;
 
@@ -159,6 +172,18 @@ fn joined_reductions(expr: &Expr) -> Option<Expr> {
     let Kind::Reduce { op, vars, body } = expr.kind() else { return None };
     let Kind::Reduce { op: inner_op, vars: inner_vars, body } = body.kind() else { return None };
     (op == inner_op).then(|| body.clone().reduce_over(*op, [&vars[..], inner_vars].concat()))
+}
+
+/// Whether an offset steps through the channels one by one, or a group at a time.
+fn is_across_lanes(offset: &Dim, channel: &Var) -> bool {
+    let varying = offset.terms().iter().filter(|&term| Dim::from(term.clone()).depends_on(channel));
+    varying.exactly_one().is_ok_and(|term| match &term.factors[..] {
+        [Atom::Var(_)] => term.coefficient == 1,
+        [Atom::Div(dividend, size)] => {
+            dividend.as_var().is_some() && term.coefficient > 0 && size.at_least(term.coefficient)
+        }
+        _ => false,
+    })
 }
 
 fn is_reduction(kind: &Kind) -> bool {

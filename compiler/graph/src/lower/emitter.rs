@@ -101,7 +101,9 @@ impl<'b> Emitter<'b> {
     pub fn emit(&self, assignment: &Assignment, nest: &Nest, spans: &[Span<'b>]) {
         let span = |var: &Var| spans.iter().find(|span| span.var == *var).cloned().unwrap_or_else(|| self.span(var));
         let loops: Vec<Span> = assignment.vars.iter().map(span).collect();
-        self.emit_loops(assignment, nest, &loops, vec![Point::new(self.indices.clone())]);
+        let mut indices = self.indices.clone();
+        indices.aligned = loops.iter().filter(|span| span.start.as_int() == Some(0)).map(|span| span.var.id).collect();
+        self.emit_loops(assignment, nest, &loops, vec![Point::new(indices)]);
     }
 
     /// Evaluates `value` with `var` running across `lanes` lanes from `start`, of which the first `active` count.

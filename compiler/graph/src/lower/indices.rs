@@ -1,5 +1,6 @@
 //! Dims as loop IR values.
 
+use itertools::Itertools;
 use kiln_loops::{Builder, Scalar, Val};
 use kiln_tensor::{Atom, Dim, Symbol, Var};
 
@@ -9,6 +10,8 @@ pub struct Indices<'b> {
     builder: &'b Builder,
     symbols: Vec<(Symbol, Val<'b>)>,
     vars: Vec<Binding<'b>>,
+    /// The variables whose vectors begin at multiples of their lanes.
+    pub(super) aligned: Vec<u64>,
 }
 
 /// A variable's value is `base + delta`, plus the lane's number if it has several lanes. The constant is kept apart so
@@ -32,7 +35,7 @@ pub(super) enum Spread {
 impl<'b> Indices<'b> {
     /// An empty scope.
     pub fn new(builder: &'b Builder) -> Indices<'b> {
-        Indices { builder, symbols: Vec::new(), vars: Vec::new() }
+        Indices { builder, symbols: Vec::new(), vars: Vec::new(), aligned: Vec::new() }
     }
 
     /// Gives a symbol its `I64` value.
@@ -72,6 +75,18 @@ impl<'b> Indices<'b> {
             [strip] if strip.lanes > 1 => dim.stride(&strip.var).map_or(Spread::Irregular, Spread::Strided),
             _ => Spread::Irregular,
         }
+    }
+
+    /// If a dim stays the same for groups of lanes and steps evenly between them, the size of a group and the step.
+    pub(super) fn grouping(&self, dim: &Dim) -> Option<(usize, usize)> {
+        let varying = dim.terms().iter().filter(|&term| self.spread(&term.clone().into()) != Spread::Uniform);
+        let term = varying.exactly_one().ok()?;
+        let [Atom::Div(dividend, size)] = &term.factors[..] else { return None };
+        let (strip, size) = (self.binding(dividend.as_var()?), size.as_usize()?);
+        let is_even = self.aligned.contains(&strip.var.id)
+            && strip.base.lanes() == 1
+            && (strip.lanes.is_multiple_of(size) || size.is_multiple_of(strip.lanes));
+        is_even.then_some((size, usize::try_from(term.coefficient).ok()?))
     }
 
     fn evaluate(&self, dim: &Dim, all_lanes: bool) -> Val<'b> {

@@ -54,6 +54,12 @@ impl<'b> Batch<'_, 'b> {
                 Spread::Strided(stride) if let Some(stride @ 2..=SHORT_STRIDE) = stride.as_usize() => {
                     load_every(stride, address(), scalar.x(point.lanes), point.mask())
                 }
+                _ if let Some((size, step)) = point.indices.grouping(&offset)
+                    && step <= size
+                    && point.guard.is_none_or(|guard| guard.lanes() == 1) =>
+                {
+                    load_groups(size, step, address(), scalar, point)
+                }
                 _ => self.emitter.arrays[&id].gather(scalar, point.indices.value(&offset), point.mask()),
             }
         };
@@ -100,6 +106,19 @@ fn load_reversed<'b>(address: Val<'b>, ty: Type, mask: Option<Val<'b>>) -> Val<'
     let reversed = |vector: Val<'b>| vector.shuffle(vector, (0..ty.lanes).rev());
     let mask = mask.map(|mask| if mask.lanes() == 1 { mask } else { reversed(mask) });
     reversed(address.element(ty.scalar, 1 - ty.lanes as i64).load_masked(ty, mask))
+}
+
+/// Reads one element for each group of `size` lanes, `step` elements apart, touching no other.
+fn load_groups<'b>(size: usize, step: usize, address: Val<'b>, scalar: Scalar, point: &Point<'b>) -> Val<'b> {
+    let lanes = point.lanes;
+    if size >= lanes {
+        return address.load_masked(scalar, point.scalar_mask());
+    }
+    let [never, always] = [0, 1].map(|holds| address.builder().int(Scalar::Bool.x(lanes), holds));
+    let first_lanes = (0..lanes).map(|at| if at.is_multiple_of(step) { (at / step * size).min(lanes) } else { lanes });
+    let mask = point.mask().unwrap_or(always).splat(lanes).shuffle(never, first_lanes);
+    let all = address.load_masked(scalar.x(lanes), Some(mask));
+    all.shuffle(all, (0..lanes).map(|lane| lane / size * step))
 }
 
 /// Reads every `stride`th element, touching no other.

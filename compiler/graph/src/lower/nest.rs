@@ -46,7 +46,7 @@ impl Nest {
             (Some(vector), true) => {
                 let var = outer.next().filter(|var| var.extent.estimate() >= 4).unwrap_or(vector);
                 let steps = if var == vector { var.extent.div_floor(lanes) } else { var.extent.clone() };
-                Some((var, factor_of(&steps, CHAINS.min(registers / 2 - 1))))
+                Some((var, Nest::chains(&steps, registers)))
             }
             (None, true) => outer.next().map(|var| (var, factor_of(&var.extent, CHAINS / 2))),
             (Some(vector), false) if is_small => {
@@ -57,6 +57,11 @@ impl Nest {
             (_, false) => None,
         };
         Nest { jam: jam.map(|(var, factor)| (var.clone(), factor)), ..plain }
+    }
+
+    /// How many of so many vectors of sums to compute together.
+    pub fn chains(vectors: &Dim, registers: usize) -> usize {
+        factor_of(vectors, CHAINS.min(registers / 2 - 1))
     }
 
     /// How many copies of the body one iteration over `var` holds.
