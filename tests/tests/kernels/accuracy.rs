@@ -143,6 +143,31 @@ fn winograd_withstands_badly_scaled_channels_and_regions() {
 }
 
 #[test]
+fn winograd_on_long_filters_withstands_spikes_of_every_height() {
+    const LENGTH: usize = 400;
+    for taps in [5, 7] {
+        // A spike in every 41st position, each twice as high as the last.
+        let spike = |position: usize| if position % 41 == 20 { 2f32.powi(position as i32 / 41 + 2) } else { 1.0 };
+        let x = tensor(&[1, LENGTH, CHANNELS], 5, |at, x| x * spike(at / CHANNELS));
+        let w = tensor(&[2 * CHANNELS, CHANNELS, taps], 6, |_, w| w);
+        let text = format!(
+            "m (float[1, {LENGTH}, {CHANNELS}] x, float[{}, {CHANNELS}, {taps}] w) => (y) {{
+                t = Transpose <perm = [0, 2, 1]> (x)
+                y = Conv (t, w)
+            }}",
+            2 * CHANNELS
+        );
+        let (y, schedules) = run(&text, &x, ("w", &w));
+        assert!(schedules.contains(&"winograd".to_owned()));
+        let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
+        for (found, (filter, i)) in y.into_iter().zip(iproduct!(0..2 * CHANNELS, 0..=LENGTH - taps)) {
+            let term = |(c, tap): (usize, usize)| x[(i + tap) * CHANNELS + c] * w[(filter * CHANNELS + c) * taps + tap];
+            assert_sum(found, iproduct!(0..CHANNELS, 0..taps).map(term));
+        }
+    }
+}
+
+#[test]
 fn winograd_declines_masked_filters() {
     assert!(!check_convolution(|_, _, x| x, |_, tap, w| if tap > 4 { 0.0 } else { w }));
 }

@@ -15,7 +15,9 @@ fn layer(rows: &str, depth: usize, columns: usize) -> Check {
 
 #[test]
 fn ragged_tiles_and_panels() {
-    for (rows, depth, columns) in [("1", 33, 130), ("7", 5, 17), ("29", 20, 72), ("13", 1, 40)] {
+    for (rows, depth, columns) in
+        [("1", 33, 130), ("7", 5, 17), ("29", 20, 72), ("13", 1, 40), ("1", 700, 20), ("1", 300, 200)]
+    {
         assert_right_everywhere(&layer(rows, depth, columns));
     }
 }

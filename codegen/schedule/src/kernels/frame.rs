@@ -205,10 +205,16 @@ impl<'k, 'b> Frame<'k, 'b> {
         });
     }
 
-    /// The same for what all rows share, such as a bias.
-    pub fn prefetch_columns(&mut self, assignment: &Assignment, row: &Var, columns: &Span<'b>, width: usize) {
+    /// The same for what all rows share, such as a bias, but for the `sum`.
+    pub fn prefetch_columns(
+        &mut self,
+        assignment: &Assignment,
+        sum: &Expr,
+        [rows, columns]: [&Span<'b>; 2],
+        width: usize,
+    ) {
         let mut accesses = contiguous_accesses(assignment, &columns.var);
-        accesses.retain(|access| !access.depends_on(row) && *access != assignment.target);
+        accesses.retain(|access| !access.depends_on(&rows.var) && ![sum, &assignment.target].contains(&access));
 
         self.prefetch(&accesses, columns, width);
     }

@@ -57,6 +57,8 @@ pub struct Product<'b> {
     /// Room for a chunk of a narrow panel, widened.
     spare: Option<Buffer<'b>>,
     sums: Buffer<'b>,
+    /// An element of `sums`, as the epilogue reads it.
+    sum: Expr,
     /// How many panels have room in `sums`, and may take each chunk of the left factor in turn.
     group: usize,
     /// Whether the epilogue only copies the sums into rows, where a micro-kernel can leave them itself.
@@ -134,6 +136,7 @@ impl<'b> Product<'b> {
             lookahead,
             spare,
             sums,
+            sum,
             group,
             only_copies,
             epilogue,

@@ -112,7 +112,7 @@ impl<'b> Product<'b> {
         let is_streamed = matches!(self.lookahead, Lookahead::Panels { .. });
         if is_streamed {
             self.pairing.iter().for_each(|pairing| pairing.prefetch(b.index(0), pass.next[0]));
-            frame.prefetch_columns(&self.epilogue, &block.var, columns, micro.tile.columns());
+            frame.prefetch_columns(&self.epilogue, &self.sum, [block, columns], micro.tile.columns());
         }
         let is_direct = self.only_copies && columns.multiple == micro.tile.columns();
         let ahead =

@@ -88,7 +88,9 @@ impl<'b> Inputs<'b> {
         let energies = energies.into_iter().map(|energy| energy.reduce(BinaryOp::Add)).collect_vec();
         let (whole, faintest) =
             (energies[0], energies[1..].iter().fold(energies[0], |least, &anchor| least.min(anchor)));
-        !(whole.le(faintest * DYNAMIC_RANGE) & whole.lt(LARGEST_ENERGY))
+        // Ten points have twice the rounding error of eight, or of six by six.
+        let range = if tiling.lengths().contains(&10) { DYNAMIC_RANGE / 4.0 } else { DYNAMIC_RANGE };
+        !(whole.le(faintest * range) & whole.lt(LARGEST_ENERGY))
     }
 
     /// Loops over `vars`, adding to the energies of the whole tile and of each anchor.

@@ -6,6 +6,9 @@ use kiln_loops::Val;
 /// A matrix, by rows.
 pub type Matrix = Vec<Vec<f64>>;
 
+/// More outputs would raise the points to powers that spoil their accuracy.
+const MOST_OUTPUTS: usize = 7;
+
 /// Computes `outputs` neighbouring results of a filter of `taps` taps with one product for each of its points.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transform {
@@ -17,9 +20,11 @@ impl Transform {
     /// Those with at most `most_points` points that are no longer than a filter of `taps` taps.
     pub fn candidates(taps: usize, most_points: usize) -> impl Iterator<Item = Transform> {
         let sizes = (4..=most_points).step_by(2);
-        sizes.flat_map(move |points| {
-            (2..points.min(taps + 1)).map(move |taps| Transform { outputs: points + 1 - taps, taps })
-        })
+        sizes
+            .flat_map(move |points| {
+                (2..points.min(taps + 1)).map(move |taps| Transform { outputs: points + 1 - taps, taps })
+            })
+            .filter(|transform| transform.outputs <= MOST_OUTPUTS)
     }
 
     /// The number of inputs, which is that of products.
@@ -72,7 +77,8 @@ impl Transform {
         match self.points() {
             4 => &[0.0, 1.0, -1.0],
             6 => &[0.0, 0.625, -0.625, 1.5, -1.5],
-            _ => &[0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0],
+            8 => &[0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0],
+            _ => &[0.0, 0.4375, -0.4375, 0.8125, -0.8125, 1.25, -1.25, 2.5, -2.5],
         }
     }
 
@@ -145,7 +151,7 @@ mod tests {
 
     #[test]
     fn every_transform_filters() {
-        for transform in Transform::candidates(7, 8) {
+        for transform in Transform::candidates(7, 10) {
             let data = (0..transform.points()).map(|at| (at as f64).sin()).collect_vec();
             let filter = (0..transform.taps).map(|at| (at as f64).cos()).collect_vec();
             let products = izip!(multiply(&transform.input(), &data), multiply(&transform.filter(), &filter));
@@ -159,7 +165,7 @@ mod tests {
 
     #[test]
     fn every_output_reads_an_anchor() {
-        for transform in Transform::candidates(7, 8) {
+        for transform in Transform::candidates(7, 10) {
             let reads_one =
                 |output| transform.anchors().iter().any(|at| (output..output + transform.taps).contains(at));
             assert!((0..transform.outputs).all(reads_one), "{transform:?}");

@@ -66,7 +66,7 @@ pub fn choices(target: &Target, factors: &Factors, methods: &[Method], rows: &[V
         Transform::candidates(tap.extent.estimate() as usize, most_points).map(window).collect_vec()
     };
     // Rounding errors multiply from axis to axis, so two axes get fewer points than one.
-    let single = sliding.iter().flat_map(|window| options(window, 8)).map(|window| vec![window]);
+    let single = sliding.iter().flat_map(|window| options(window, 10)).map(|window| vec![window]);
     let double = sliding
         .iter()
         .array_combinations()
