@@ -4,15 +4,21 @@ use std::{ptr, slice};
 
 use kiln::runtime::abi::{MAX_RANK, RawTensor};
 use kiln::tensor::{DType, Tensor};
-use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-/// An element type, in kiln's terms and in numpy's.
+use crate::spare::Spare;
+
+/// Smaller arrays come quickest from numpy's own allocator.
+const LEAST_LEASE: usize = 1024;
+
+/// The arrays of one input or output: their element type, in kiln's terms and in numpy's, and memory for new ones.
 pub struct Elements {
     dtype: DType,
     descriptor: Py<PyArrayDescr>,
+    spare: Spare,
 }
 
 impl Elements {
@@ -21,7 +27,7 @@ impl Elements {
         if descriptor.itemsize() != dtype.size() || descriptor.has_object() {
             return Err(PyValueError::new_err(format!("numpy's {descriptor} cannot hold {dtype}")));
         }
-        Ok(Elements { dtype, descriptor: descriptor.unbind() })
+        Ok(Elements { dtype, descriptor: descriptor.unbind(), spare: Spare::default() })
     }
 
     /// The value, if it is an array of these elements that a library can read where it lies.
@@ -35,9 +41,13 @@ impl Elements {
     /// A new array, whose elements are yet to be written.
     pub fn allocate<'py>(&self, py: Python<'py>, shape: &[i64]) -> PyResult<Dense<'py>> {
         const { assert!(size_of::<npy_intp>() == size_of::<i64>()) };
-        // SAFETY: numpy only reads the sizes, and takes over the new reference to the descriptor. It gives an array,
-        // or null with an exception set.
-        let array = unsafe {
+        let size = shape.iter().fold(self.dtype.size(), |size, &axis| size.saturating_mul(axis as usize));
+        let mut lease = (size >= LEAST_LEASE).then(|| self.spare.lease(size)).transpose()?;
+        let (data, flags) = lease.as_mut().map_or((ptr::null_mut(), 0), |lease| (lease.data(), NPY_ARRAY_WRITEABLE));
+        let base = lease.map(|lease| Bound::new(py, lease)).transpose()?;
+        // SAFETY: numpy only reads the sizes, and takes over the references to the descriptor and the base, which
+        // keeps the data alive. It gives an array, or null with an exception set.
+        unsafe {
             let array = PY_ARRAY_API.PyArray_NewFromDescr(
                 py,
                 npyffi::get_type_object(py, NpyTypes::PyArray_Type),
@@ -45,13 +55,18 @@ impl Elements {
                 shape.len() as i32,
                 shape.as_ptr().cast_mut().cast(),
                 ptr::null_mut(),
-                ptr::null_mut(),
-                0,
+                data.cast(),
+                flags,
                 ptr::null_mut(),
             );
-            Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked()
-        };
-        Ok(Dense { array, dtype: self.dtype })
+            let array: Bound<PyUntypedArray> = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
+            if base
+                .is_some_and(|base| PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), base.into_ptr()) < 0)
+            {
+                return Err(PyErr::fetch(py));
+            }
+            Ok(Dense { array, dtype: self.dtype })
+        }
     }
 
     /// A new array with a copy of the elements at `data`.

@@ -7,6 +7,7 @@ mod contexts;
 mod engine;
 mod error;
 mod model;
+mod spare;
 
 #[pyo3::pymodule]
 mod _native {

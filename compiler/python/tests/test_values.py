@@ -31,6 +31,17 @@ def test_outputs_outlive_later_runs_and_the_session():
     assert [at.tolist() for _, at in results] == [[[1, 2]], [[0]], [[]], [[]]]
 
 
+def test_the_memory_of_a_large_output_is_used_again_only_once_no_view_of_it_is_left():
+    session = kiln.InferenceSession(binary("m (float[n] x) => (y) { y = Neg (x) }"))
+    first, second, third = (np.full(10_000 + size, size, np.float32) for size in (1, 2, 3))
+    view = session.run(None, {"x": first})[0][5:]
+    address = session.run(None, {"x": second})[0].ctypes.data
+    (last,) = session.run(None, {"x": third})
+    del session
+    last *= 2
+    assert (set(view), set(last), last.ctypes.data, address % 64) == ({-1}, {-6}, address, 0)
+
+
 def test_any_layout_of_an_input_gives_the_same(session):
     misaligned = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(2, 2)
     read_only = np.frombuffer(X.tobytes(), np.float32).reshape(2, 2)
