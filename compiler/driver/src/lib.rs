@@ -14,6 +14,7 @@
 //! With the default back end, [`Program::write`] makes a native library and its C header.
 
 mod bindings;
+pub mod build;
 mod data;
 mod drafts;
 mod error;

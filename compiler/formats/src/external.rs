@@ -1,14 +1,26 @@
 //! Tensor data in files beside the model.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
+use crate::file::decode;
 use crate::proto::tensor_proto::DataLocation;
-use crate::proto::{StringStringEntryProto, TensorProto};
+use crate::proto::{ModelProto, StringStringEntryProto, TensorProto};
 use crate::{FormatError, Problem, read_file, write_file};
+
+/// The files that hold the external data of a binary model, relative to its folder.
+pub fn data_locations(model: Bytes) -> Result<BTreeSet<String>, FormatError> {
+    let mut locations = BTreeSet::new();
+    decode::<ModelProto>(model, "an ONNX model")?.for_each_tensor(|tensor| {
+        let entries = tensor.external_data.drain(..);
+        locations.extend(entries.filter(|entry| entry.key == "location").map(|entry| entry.value));
+    });
+    Ok(locations)
+}
 
 /// The files that a model may read, each mapped once.
 pub(crate) struct Folder<'p> {

@@ -23,7 +23,7 @@ use prost::Message;
 pub use datum::{load_datum, save_datum};
 pub use error::{FormatError, ImportError, Place, Problem};
 pub use export::export;
-pub use external::DataFile;
+pub use external::{DataFile, data_locations};
 pub use file::{folder_of, read_file, write_file};
 pub use import::import;
 pub use tensor::{decode_tensor, encode_tensor};

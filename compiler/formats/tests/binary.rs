@@ -213,6 +213,8 @@ fn external_data_stays_in_the_folder() {
     symlink(&outside, folder.join("link")).unwrap();
     let read = |location| load_external(&folder.join("m.onnx"), location);
     assert_eq!(read("./sub/w"), Ok(Tensor::vector(&[2u8, 3])));
+    let locations = kiln_formats::data_locations(fs::read(folder.join("m.onnx")).unwrap().into());
+    assert_eq!(Vec::from_iter(locations.unwrap()), ["./sub/w"]);
     for location in ["../outside", outside.to_str().unwrap(), "link"] {
         assert!(read(location).unwrap_err().ends_with("is outside the model's folder"));
     }

@@ -2,7 +2,7 @@
 //!
 //! ```no_run
 //! use kiln_runtime::Library;
-//! use kiln_tensor::Tensor;
+//! use kiln_runtime::tensor::Tensor;
 //!
 //! let mut context = Library::open("libmodel.so")?.context(1)?;
 //! let outputs = context.run(&[Tensor::new(&[1, 2], &[0.5f32, 2.0]).into()])?;
@@ -23,4 +23,5 @@ pub use call::Call;
 pub use context::{Context, Machine};
 pub use descriptor::{Cost, Descriptor, Extent, KernelInfo, Port};
 pub use error::RuntimeError;
+pub use kiln_tensor as tensor;
 pub use library::Library;

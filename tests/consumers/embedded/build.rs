@@ -1,0 +1,8 @@
+use kiln::{Bindings, Options};
+
+fn main() {
+    kiln::build::compile("models/layer.onnxtxt");
+    kiln::build::compile("models/2 Kinds.onnxtxt");
+    let options = Options { name: "type".into(), ..Options::default() };
+    kiln::build::compile_with("models/awkward.onnxtxt", &Bindings::default(), options);
+}
