@@ -14,9 +14,12 @@ FURTHER_PACKAGES := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm gc
 LLVM19_PACKAGES := llvm-19-dev libpolly-19-dev lld-19
 NPM_PACKAGES := onnxruntime-web@1.31.1 typescript@7.1.2
 SILERO := silero-vad==6.3
+INSTALL_TEST_PACKAGES := debootstrap git iproute2
 PYTHON_PACKAGES := tests/requirements.txt
 ONNXRUNTIME := onnxruntime==1.32.0
 OPENVINO := openvino==2026.5.1
+WHEEL_USERS := ray==2.61.0 scikit-learn==1.9.1 skl2onnx==1.20.0
+WHEEL_TOOLS := auditwheel==6.8.2 maturin==1.17.3 patchelf==0.19.3.0
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 VENV := target/venv
@@ -31,6 +34,11 @@ TYPED_FILES = $(shell find $(PYTHON_FILES) -not -name 'test_*' -not -name confte
 PACKAGE := compiler/python
 # A folder for PYTHONPATH, with links to the package's sources and to its parts in target/debug.
 LINKED := target/python
+WHEELS := target/wheels
+BARE_SYSTEM := target/bare-system
+PROFILE := release
+BUILT = target/$(patsubst dev,debug,$(PROFILE))
+LINKER := ld.lld-22
 
 # $(call install,PACKAGES) installs the Debian packages that are missing.
 install = @missing=$$(for package in $(1); do \
@@ -47,6 +55,17 @@ install = @missing=$$(for package in $(1); do \
 
 build: build-packages ## Build target/release/kiln
 	cargo build --release --locked -p kiln
+
+.PHONY: wheel test-install
+
+# With the same features in both builds, no crate is compiled twice. The extension uses nothing of LLVM all the same.
+wheel: build-packages $(VENV)/wheel-tools ## Build the Python wheel, with LLVM and the linker inside, in target/wheels
+	cargo build --profile $(PROFILE) --locked -p kiln -p kiln-python
+	rm -rf $(WHEELS) $(PACKAGE)/kiln/bin
+	install -D --strip -t $(PACKAGE)/kiln/bin $(BUILT)/kiln $(BUILT)/kiln-bench $$(command -v $(LINKER))
+	$(VENV)/bin/maturin build --profile $(PROFILE) --locked --features kiln/default -m $(PACKAGE)/Cargo.toml -o $(WHEELS)/draft
+	PATH=$(CURDIR)/$(VENV)/bin:$$PATH auditwheel repair --wheel-dir $(WHEELS) $(WHEELS)/draft/*.whl
+	rm -r $(WHEELS)/draft $(PACKAGE)/kiln/bin
 
 demo: build $(DEMO)/minilm.onnx ## Compile MiniLM and run it from C
 	target/release/kiln compile $(DEMO)/minilm.onnx -o $(DEMO)/libminilm.so
@@ -80,6 +99,9 @@ test-targets: $(WEB)/complete $(VAD)/complete ## Run the slow tests of other pla
 test-llvm19: build-packages ## Test the back end and the command line with LLVM 19
 	$(call install,$(LLVM19_PACKAGES))
 	cargo test --locked -p kiln -p kiln-llvm --no-default-features --features llvm19
+
+test-install: wheel $(VENV)/wheel-users $(BARE_SYSTEM)/complete ## Install kiln in each way, outside the checkout, and use it
+	CARGO_TARGET_DIR=$(CURDIR)/target ORT_DISABLE_TELEMETRY=1 $(PYTEST) tests/install
 
 lint: build-packages $(VENV)/complete ## Check formatting, lints and the build without LLVM
 	cargo fmt --all --check
@@ -134,6 +156,12 @@ $(VAD)/complete: | $(VENV)/complete
 	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(VAD) $(SILERO)
 	@touch $@
 
+$(BARE_SYSTEM)/complete: | test-packages
+	$(call install,$(INSTALL_TEST_PACKAGES))
+	@echo "Installing Debian with Python and no toolchain into $(BARE_SYSTEM), with $(strip $(SUDO) debootstrap)"
+	$(SUDO) debootstrap --variant=minbase --include=python3 bookworm $(BARE_SYSTEM) >/dev/null
+	@$(SUDO) touch $@
+
 $(DEMO)/minilm.onnx: | demo-packages
 	@echo "Downloading $(DEMO_MODEL) (90 MB)"
 	curl --fail --location --retry 3 --progress-bar --create-dirs --output $@ $(DEMO_MODEL)
@@ -142,6 +170,16 @@ $(VENV)/complete: $(PYTHON_PACKAGES) | test-packages
 	@echo "Installing into $(VENV):" $$(cat $<)
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+$(VENV)/wheel-tools: $(VENV)/complete
+	@echo "Installing into $(VENV): $(WHEEL_TOOLS)"
+	$(VENV)/bin/pip install --quiet $(WHEEL_TOOLS)
+	@touch $@
+
+$(VENV)/wheel-users: $(VENV)/complete
+	@echo "Installing into $(VENV): $(ONNXRUNTIME) $(WHEEL_USERS)"
+	$(VENV)/bin/pip install --quiet $(ONNXRUNTIME) $(WHEEL_USERS)
 	@touch $@
 
 # Without its dependencies, OpenVINO comes without its telemetry.

@@ -1,7 +1,6 @@
 """Scores a data set on a Ray cluster, with a session on each of its cores."""
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +41,11 @@ def main() -> None:
     parser.add_argument("inputs", type=Path, help="a .npz file with an array for each input, whose first axis is rows")
     parser.add_argument("outputs", type=Path, help="the .npz file to write")
     parser.add_argument("--batch-size", type=int, default=1024)
-    parser.add_argument("--address", help="a cluster whose machines have kiln installed [default: start one here]")
+    parser.add_argument("--address", default="auto", help="a running cluster, whose machines have kiln installed")
     options = parser.parse_args()
 
     session = kiln.InferenceSession(options.model, threads=1)
-    if options.address:
-        ray.init(options.address)
-    else:
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
+    ray.init(options.address)
     scores: dict[str, Any] = score(session, dict(np.load(options.inputs)), options.batch_size)
     np.savez(options.outputs, **scores)
 
