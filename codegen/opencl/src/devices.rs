@@ -12,6 +12,8 @@ use crate::{Error, Result, Status};
 
 /// The bytes of a kernel's arguments that every device allows.
 const LEAST_ARGUMENT_BYTES: usize = 1024;
+/// Local memory that is left to the driver, which may need some to run a kernel.
+const DRIVERS_LOCAL_BYTES: usize = 1024;
 /// What GPUs of every maker offer.
 const ANY_GPU: Gpu = Gpu { group_size: 128, local_bytes: 16 << 10 };
 
@@ -137,7 +139,10 @@ impl DeviceInfo {
     pub fn describe(&self) -> Device {
         let kind = match self.ty {
             DeviceType::Cpu => DeviceKind::Cpu { vector_bytes: 4 * self.lanes.clamp(4, 16).next_power_of_two() },
-            _ => DeviceKind::Gpu(Gpu { group_size: self.group_size, local_bytes: self.local_bytes as usize }),
+            _ => {
+                let local_bytes = (self.local_bytes as usize).saturating_sub(DRIVERS_LOCAL_BYTES);
+                DeviceKind::Gpu(Gpu { group_size: self.group_size, local_bytes })
+            }
         };
         Device {
             name: self.name.clone(),
