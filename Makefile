@@ -7,7 +7,7 @@ SHELL := bash
 
 BUILD_PACKAGES := build-essential llvm-22-dev libpolly-22-dev lld-22 libzstd-dev zlib1g-dev
 DEMO_PACKAGES := curl ca-certificates
-TEST_PACKAGES := graphviz python3-venv
+TEST_PACKAGES := graphviz python3-venv ocl-icd-libopencl1 pocl-opencl-icd oclgrind
 TARGET_PACKAGES := qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross $(if $(shell command -v node),,nodejs)
 WEB_PACKAGES := chromium $(if $(shell command -v npm),,npm)
 FURTHER_PACKAGES := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm gcc-mingw-w64-x86-64-win32 wine wine64
