@@ -166,6 +166,10 @@ impl<'g> Fusion<'g> {
         // The latest first: of two products that are added, the earlier is then finished before the later begins.
         let candidates = self.entries[user.index()].operands.clone();
         candidates.into_iter().rev().find_map(|value| {
+            // Its reader has only grown since.
+            if self.refusal(value).inlining == Some(Obstacle::TooLarge(LARGEST)) {
+                return None;
+            }
             let parts = self.parts_together([user, self.graph.producer(value)])?;
             let merged = self.attempt(value, user, |producer| {
                 Obstacle::TooLarge(LARGEST).unless(parts <= LARGEST)?;
