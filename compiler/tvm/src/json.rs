@@ -108,7 +108,7 @@ fn node(json: NodeJson, index: usize, results: &[Range<usize>]) -> Result<Node> 
 
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let given = [json.param, json.attr, json.attrs].into_iter().flatten().flatten();
-    let unread = given.map(|(name, value)| (name, text(value))).collect();
+    let unread = given.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, text(value))).collect();
     let mut attributes = Attributes { place: place.clone(), unread };
     let kind = match &*op {
         "null" if results.len() != 1 => return Err(place.inconsistent("an input must have one result")),

@@ -43,6 +43,7 @@ fn each_fault_in_a_graph_has_its_error_and_place() {
         "the graph is missing the attribute \"storage_id\""
     );
     assert_error!(without("/nodes/2/attrs", "func_name"), MissingAttribute, "node 2 \"step\"");
+    assert_error!(with("/nodes/2/attrs/func_name", Value::Null), MissingAttribute, "\"func_name\"");
     assert_error!(with("/nodes/2/attrs/num_inputs", json!("two")), BadAttribute, "must be an integer, not \"two\"");
     assert_error!(with("/attrs/shape/1/1", json!([-1])), BadAttribute, "node 1 \"w\": the attribute \"shape\"");
     for dltype in ["float", "float24", "int8x0", "int8x", "real32", ""] {
