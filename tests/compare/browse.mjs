@@ -39,7 +39,8 @@ const flags = ["headless", "no-first-run", `user-data-dir=${profile}`];
 flags.push(...["gpu", "quic", "sync", "background-networking", "component-update"].map((part) => `disable-${part}`));
 if (process.getuid?.() === 0) flags.push("no-sandbox");
 const url = `http://127.0.0.1:${server.address().port}/`;
-const browser = spawn("chromium", [...flags.map((flag) => `--${flag}`), url], { stdio: "ignore", timeout: PATIENCE_MS });
+const options = flags.map((flag) => `--${flag}`);
+const browser = spawn("chromium", [...options, url], { stdio: "ignore", timeout: PATIENCE_MS });
 const ended = once(browser, "exit").then(() => [false, "Chromium ended before the script did\n"]);
 
 const [succeeded, report] = await Promise.race([once(server, "report"), ended]);

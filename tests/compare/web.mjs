@@ -7,7 +7,8 @@ const inNode = "process" in globalThis;
 
 async function read(name) {
   const url = new URL(name, import.meta.url);
-  return new Uint8Array(await (inNode ? (await import("node:fs/promises")).readFile(url) : (await fetch(url)).arrayBuffer()));
+  const bytes = inNode ? (await import("node:fs/promises")).readFile(url) : (await fetch(url)).arrayBuffer();
+  return new Uint8Array(await bytes);
 }
 
 /** A sample is of enough calls for a coarse clock. */

@@ -44,7 +44,7 @@ pub enum Error {
     #[error("{0:?} is not a C identifier")]
     BadSymbol(String),
     /// The linker is not installed.
-    #[error("cannot find the linker: install LLVM's lld, so that `{first}` or `{second}` runs", first = LINKERS[0], second = LINKERS[1])]
+    #[error("cannot find the linker: install LLVM's lld, so that `{names}` runs", names = LINKERS.join("` or `"))]
     NoLinker,
     /// The linker ran and failed.
     #[error("the linker failed: {0}")]

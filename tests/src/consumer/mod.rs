@@ -181,8 +181,8 @@ impl Consumer {
         target
     }
 
-    /// For each input its length in bytes, or -1 if it is left out, and then its type, rank, shape and elements. The size
-    /// of an element of each output follows. The reply has each output's rank, shape and elements.
+    /// For each input its length in bytes, or -1 if it is left out, and then its type, rank, shape and elements. The
+    /// size of an element of each output follows. The reply has each output's rank, shape and elements.
     fn request(&self, inputs: &Values) -> Vec<u8> {
         let number = |value: usize| (value as i64).to_le_bytes();
         let mut request = Vec::new();

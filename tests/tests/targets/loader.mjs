@@ -41,6 +41,7 @@ for (const [changes, message] of [
 }
 const outOfRange = refusal(() => model.run(inputs({ "*/ at": vector(BigInt64Array.of(3n)) })));
 same([outOfRange instanceof KilnError, outOfRange.status], [true, 5]);
-same(refusal(() => model.run(inputs({ size: { data: BigInt64Array.of(1n << 31n) } }))), "KilnError: cannot allocate 8589934592 bytes");
+const tooLarge = refusal(() => model.run(inputs({ size: { data: BigInt64Array.of(1n << 31n) } })));
+same(tooLarge, "KilnError: cannot allocate 8589934592 bytes");
 same(model.run(inputs()).y.data, [6, 2]);
 console.log("the loader works");

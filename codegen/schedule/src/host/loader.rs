@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use itertools::Itertools;
 use kiln_runtime::abi::RawTensor;
-use kiln_tensor::{DType, Dim, TensorType};
+use kiln_tensor::{DType, TensorType};
 use serde_json::json;
 
 use super::header::comment;
@@ -24,9 +24,14 @@ impl Loader {
         let inputs = || plan.inputs.iter().map(|input| (&*input.name, &input.tensor.ty, input.default.is_some()));
         let outputs = || plan.outputs.iter().map(|output| (&*output.name, &output.tensor.ty, false));
         let entry = |(name, ty, has_default): (&str, &TensorType, bool)| {
-            let (dtype, array) = (ty.dtype.code(), array_type(ty.dtype));
-            let fixed: Option<Vec<usize>> = ty.shape.iter().map(Dim::as_usize).collect();
-            json!({"name": name, "dtype": dtype, "array": array, "rank": ty.shape.len(), "fixed": fixed, "hasDefault": has_default})
+            json!({
+                "name": name,
+                "dtype": ty.dtype.code(),
+                "array": array_type(ty.dtype),
+                "rank": ty.shape.len(),
+                "fixed": ty.shape.to_static(),
+                "hasDefault": has_default,
+            })
         };
         let model = json!({
             "prefix": prefix,
