@@ -19,7 +19,9 @@ const MANY_CHANNELS: i64 = 8;
 /// Reorders the axes of every formula that gains by it.
 pub fn layout(graph: &Graph) -> Graph {
     rewrite_formulas(graph, is_in_order, |rewriter, id, formula| {
-        let formula = with_channels_last(rewriter, id, &formula).unwrap_or(formula);
+        let channels =
+            convolved_channels(&rewriter.new, &formula).or_else(|| sampled_channels(&rewriter.new, &formula));
+        let formula = channels.and_then(|read| with_channels_last(rewriter, id, &formula, read)).unwrap_or(formula);
         let order = preferred_order(&rewriter.new, &formula).filter(|order| !order.is_sorted());
         let Some(order) = order else { return rewriter.compute(id, formula) };
 
@@ -51,16 +53,35 @@ fn store_permuted(rewriter: &mut Rewriter, like: NodeId, formula: &Formula, sour
     Formula::new(formula.shape(), |index| stored.at(&permute(index)))
 }
 
-/// A convolution over a channels-last copy of its data, if that has many channels and they are not last already.
-fn with_channels_last(rewriter: &mut Rewriter, id: NodeId, formula: &Formula) -> Option<Formula> {
-    let product = Contraction::readings(formula).into_iter().find(|product| product.has_weights(&rewriter.new))?;
+/// A load, and the axis of its array that holds the channels.
+type Channels = (Array, Vec<Dim>, usize);
+
+/// The data of a convolution, if that has many channels.
+fn convolved_channels(graph: &Graph, formula: &Formula) -> Option<Channels> {
+    let product = Contraction::readings(formula).into_iter().find(|product| product.has_weights(graph))?;
     let (data, index) = product.left.loads().into_iter().find(|(_, index)| formula.is_window(index))?;
-    let channel = product
-        .depth
-        .iter()
-        .max_by_key(|var| var.extent.estimate())
-        .filter(|var| var.extent.at_least(MANY_CHANNELS))?;
+    // Small groups share vectors, so many of them are as good as many channels.
+    let longest = product.depth.iter().max_by_key(|var| var.extent.estimate());
+    let channel = product.batch.iter().chain(longest).find(|var| var.extent.at_least(MANY_CHANNELS))?;
     let axis = index.iter().position(|at| at.depends_on(channel))?;
+    Some((data, index, axis))
+}
+
+/// The data of an interpolation, if that has many channels and is read often enough to repay a copy.
+fn sampled_channels(graph: &Graph, formula: &Formula) -> Option<Channels> {
+    let (data, index) = sampled_loads(graph, formula).into_iter().next().filter(|_| formula.body().reduces())?;
+    let axes = formula.axes();
+    let is_own = |at: &Dim| at.as_var().is_some_and(|var| axes.contains(var));
+    let axis = index.iter().rposition(is_own).filter(|&axis| data.shape()[axis].at_least(2 * MANY_CHANNELS))?;
+    // An interpolation along one axis at a time keeps its rows contiguous.
+    let is_scattered = index[axis + 1..].iter().filter(|at| at.has_vars()).count() > 1;
+    (is_scattered && data.shape().count().estimate() / 2 <= formula.shape().count().estimate())
+        .then_some((data, index, axis))
+}
+
+/// The formula over a channels-last copy of an array, unless its channels are last already.
+fn with_channels_last(rewriter: &mut Rewriter, id: NodeId, formula: &Formula, read: Channels) -> Option<Formula> {
+    let (data, index, axis) = read;
     data.shape()[axis + 1..].iter().any(|size| *size != 1).then(|| {
         let sources = (0..data.rank()).sorted_by_key(|&other| other == axis).collect_vec();
         let copy = store_permuted(rewriter, id, &Formula::new(data.shape(), |index| data.at(index)), &sources);
@@ -99,12 +120,17 @@ fn order_in_memory(graph: &Graph, expr: &Expr, axes: &[Var]) -> Option<Vec<Var>>
 
 /// Where positions come from the data, the axis along which the sampled array is contiguous goes innermost.
 fn order_when_sampling(graph: &Graph, formula: &Formula, axes: &[Var]) -> Option<Vec<Var>> {
-    let parts = formula.body().parts();
-    let sampled =
-        parts.iter().filter_map(|part| if let Kind::Lookup { body, .. } = part.kind() { body.as_load() } else { None });
-    let contiguous = sampled
-        .filter(|(array, _)| graph.constant(array.value()).is_none())
-        .find_map(|(_, index)| index.last()?.as_var());
+    let contiguous = sampled_loads(graph, formula).into_iter().find_map(|(_, index)| index.last()?.as_var().cloned());
     let innermost = contiguous.filter(|var| axes.contains(var))?;
-    Some(axes.iter().sorted_by_key(|&axis| axis == innermost).cloned().collect())
+    Some(axes.iter().sorted_by_key(|&axis| *axis == innermost).cloned().collect())
+}
+
+/// The loads of variable arrays at positions from the data.
+fn sampled_loads(graph: &Graph, formula: &Formula) -> Vec<(Array, Vec<Dim>)> {
+    let sampled = |part: &Expr| {
+        let Kind::Lookup { body, .. } = part.kind() else { return None };
+        let (array, index) = body.as_load().filter(|(array, _)| graph.constant(array.value()).is_none())?;
+        Some((array.clone(), index.to_vec()))
+    };
+    formula.body().parts().iter().filter_map(sampled).collect()
 }

@@ -92,7 +92,7 @@ impl<'b> Blocks<'b> {
             }
         };
         let steps = izip!(&arrays, stages, plans).map(step).coalesce(Step::join).collect();
-        let near_rows = (NEAR_BYTES / local_bytes.max(1)).max(1) as usize / 4 * 4;
+        let near_rows = (NEAR_BYTES / (local_bytes + reread_bytes(kernel)).max(1)).max(1) as usize / 4 * 4;
         Some(Blocks { rows, steps, locals, near_rows: near_rows.max(4) })
     }
 
@@ -194,6 +194,18 @@ pub fn homes(kernel: &Kernel) -> Vec<usize> {
         homes.push((0..position).find(replaces).map_or(position, |earlier| homes[earlier]));
     }
     homes
+}
+
+/// The bytes in one row of the operands that several stages read, which should stay as near as the stages' own results.
+fn reread_bytes(kernel: &Kernel) -> i64 {
+    let operands_by_row = |stage: &Formula| {
+        let row = &stage.index()[..kernel.rows()];
+        let loads = stage.body().loads().into_iter();
+        let own = loads.filter(|(array, index)| array.id() < kernel.operands() && index.starts_with(row));
+        own.map(|(array, _)| array).unique().collect_vec()
+    };
+    let bytes = |array: Array| array.shape()[kernel.rows()..].iter().product::<Dim>() * array.dtype().size();
+    kernel.stages().iter().flat_map(operands_by_row).duplicates().map(bytes).sum::<Dim>().estimate()
 }
 
 /// Few rows if the weights stay in cache from block to block, and many if each block streams them.

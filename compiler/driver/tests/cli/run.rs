@@ -82,9 +82,7 @@ fn bench_reports_times_memory_and_kernels() {
 
 #[test]
 fn a_profile_counts_only_the_rows_that_are_gathered() {
-    let desk = Desk::with(
-        r#"<ir_version: 10, opset_import: ["": 21]> m (float[1000, 64] x, int64[4] at) => (y) { y = Gather (x, at) }"#,
-    );
+    let desk = Desk::with("m (float[1000, 64] x, int64[4] at) => (y) { y = Gather (x, at) }");
     let json = desk.kiln("bench model.onnxtxt --seconds 0 --json --profile");
     let report: serde_json::Value = serde_json::from_str(&json).unwrap();
     assert!((2048.0..4096.0).contains(&report["kernels"][0]["bytes"].as_f64().unwrap()), "{json}");

@@ -124,7 +124,13 @@ impl<'e, 'b> Batch<'e, 'b> {
 
     fn guard(&mut self, bounds: &[Dim], inside: &Expr, outside: &Expr) -> Vec<Val<'b>> {
         let always = self.emitter.builder.int(Scalar::Bool, 1);
-        let holds = |point: &Point<'b>| bounds.iter().fold(always, |all, bound| all & point.is_nonnegative(bound));
+        // The masks are combined apart from the scalar conditions, so that the rows of a window share them.
+        let holds = |point: &Point<'b>| {
+            let (scalars, masks) =
+                bounds.iter().map(|bound| point.is_nonnegative(bound)).partition(|one| one.lanes() == 1);
+            let all = |conditions: Vec<Val<'b>>| conditions.into_iter().fold(always, |all, one| all & one);
+            all(scalars) & all(masks)
+        };
         let holds = self.points.iter().map(holds).collect_vec();
         let side = |expr: &Expr, chosen: fn(Val<'b>) -> Val<'b>| {
             self.at(izip!(&self.points, &holds).map(|(point, &holds)| point.guarded(chosen(holds))).collect())
