@@ -116,6 +116,16 @@ fn attention_is_one_kernel() {
 }
 
 #[test]
+fn long_attention_pairs_both_products() {
+    let text = "m (float[2, 203, 64] q, float[2, 64, 210] k, float[2, 210, 64] v) => (y) {
+        scores = MatMul (q, k)
+        p = Softmax (scores)
+        y = MatMul (p, v)
+    }";
+    assert_scheduled("products", Check::new(text));
+}
+
+#[test]
 fn heads_that_share_their_keys_share_their_panels() {
     let text = "m (float[2, 2, 3, n, 24] q, float[2, 2, 1, 24, s] k) => (y) {
         heads = Constant <value_ints = [2, 6, -1, 24]> ()

@@ -84,7 +84,10 @@ impl<'b> Blocks<'b> {
             let whole =
                 Assignment { target: array.at(&stage.index()).flattened(), ..Assignment::of(stage, array.id()) };
             match plan {
-                Some(plan) => Step::Product(Product::new(frame, plan, stage, whole, &rows).into()),
+                Some(plan) => {
+                    let is_spent = is_spent(frame, kernel, stages, array.id(), plan.product());
+                    Step::Product(Product::new(frame, plan, stage, whole, &rows, is_spent).into())
+                }
                 None => {
                     let inner = whole.without(&rows.batch).without(&rows.axes);
                     Step::Loops(frame.pieces(inner).iter().map(|piece| piece.merged(&rows.axes, &rows.row)).collect())
@@ -176,6 +179,17 @@ fn aligned_stages(frame: &Frame, kernel: &Kernel) -> Vec<Formula> {
     let arrays = aligned_arrays(frame, kernel);
     let aligned = |array: &Array, index: &[Dim]| Some(arrays[array.id().checked_sub(kernel.operands())?].at(index));
     kernel.stages().iter().map(|stage| stage.map_body(|body| body.replace_loads(aligned))).collect()
+}
+
+/// Whether the left factor of the stage in `slot` is an earlier one, in whole vectors, that has no other use from then on.
+fn is_spent(frame: &Frame, kernel: &Kernel, stages: &[Formula], slot: usize, product: &Contraction) -> bool {
+    let Some((array, index)) = product.left.as_load() else { return false };
+    let (stage, later) = stages[slot - kernel.operands()..].split_first().expect("the slot is a stage");
+    let rest = stage.map_body(|body| body.replace(&product.sum, &product.sum.like(0)));
+    array.id() >= kernel.operands()
+        && matches!(&index[kernel.rows()..], [at] if *at == Var::position(&product.depth))
+        && array.shape()[kernel.rows()].modulo(frame.target().lanes()) == 0
+        && later.iter().chain([&rest]).all(|formula| !formula.arrays().contains(array))
 }
 
 /// For each stage but the last, the stage in whose memory it lies: an earlier one that it is the last to read, element

@@ -173,7 +173,7 @@ impl<'k, 'b> Frame<'k, 'b> {
             0 => Nest::plain(assignment, self.target().lanes()),
             registers => {
                 let nest = Nest::unrolled(assignment, self.target().lanes(), registers);
-                let is_long = |var: &Var| var.extent.estimate() >= (registers / 4 * nest.lanes) as i64;
+                let is_long = |var: &Var| var.extent.estimate() >= (registers / 8 * nest.lanes) as i64;
                 let chains = nest.vector.clone().filter(|var| is_long(var) && has_long_chain(&assignment.value));
                 Nest { jam: nest.jam.clone().or(chains.map(|var| (var, registers / 8))), ..nest }
             }

@@ -33,7 +33,7 @@ use method::Method;
 pub use micro::Micro;
 use micro::Strip;
 use packer::Packer;
-use pairing::Pairing;
+use pairing::{Pairing, Source};
 pub use plan::Plan;
 pub use winograd::Winograd;
 
@@ -73,13 +73,15 @@ fn epilogue(formula: &Formula, whole: Assignment, product: &Contraction, sum: &E
 }
 
 impl<'b> Product<'b> {
-    /// Reserves memory for the blocks of `rows`, in which `formula` is stored as `whole` says.
+    /// Reserves memory for the blocks of `rows`, in which `formula` is stored as `whole` says. A left factor
+    /// that `is_left_spent` lies in whole vectors of scratch memory which nothing else will read.
     pub fn new(
         frame: &mut Frame<'_, 'b>,
         plan: Plan,
         formula: &Formula,
         whole: Assignment,
         rows: &Rows,
+        is_left_spent: bool,
     ) -> Product<'b> {
         let Plan { product, factors, row, column, .. } = &plan;
         let (tile, [left_type, right_type]) = (plan.tile(), plan.tile().method.factors());
@@ -90,7 +92,9 @@ impl<'b> Product<'b> {
             false => Lookahead::at_data(frame, product, plan.micros[0], &row.extent, plan.panels() * plan.steps()),
         };
         let is_paired = tile.method == Method::Paired;
-        let left = (plan.left_stride.is_none() || is_paired).then(|| frame.scratch(left_type, &length * height));
+        let may_overwrite = is_left_spent && rows.height.is_multiple_of(tile.rows);
+        let left = (plan.left_stride.is_none() || is_paired && !may_overwrite)
+            .then(|| frame.scratch(left_type, &length * height));
         let pack_left = left.filter(|_| plan.left_stride.is_none()).map(|buffer| {
             let target = buffer.at(Var::position(&rows.axes) * &length + factors.position());
             let window = Assignment { vars: factors.depth.clone(), target, value: factors.left.cast(left_type) };
@@ -177,9 +181,12 @@ impl<'b> Product<'b> {
             frame.emitter.indices.bind(row, block.start);
             Strip { start: frame.emitter.address(&self.plan.left_by_row), stride: frame.value(stride) * dtype.size() }
         });
-        if let Some((pairing, packed)) = self.pairing.zip(packed) {
-            pairing.balance(frame, frame.b.index(0), block.end - block.start, in_place, packed);
+        let left = packed.or(in_place).expect("the factor is packed unless it is read in place");
+        if let Some(pairing) = self.pairing {
+            let is_distant = factors.left.loads().iter().any(|(array, _)| frame.emitter.distant.contains(&array.id()));
+            let source = packed.and(in_place).map(|rows| Source { rows, is_distant });
+            pairing.balance(frame, frame.b.index(0), block.end - block.start, source, left);
         }
-        packed.or(in_place).expect("the factor is packed unless it is read in place")
+        left
     }
 }

@@ -53,6 +53,13 @@ pub fn fold_runs<'b>(
     })
 }
 
+/// Rows that are balanced into other memory.
+#[derive(Clone, Copy)]
+pub struct Source<'b> {
+    pub rows: Strip<'b>,
+    pub is_distant: bool,
+}
+
 /// What a micro-kernel needs to undo the balancing of its tile.
 #[derive(Clone, Copy)]
 pub struct Scales<'b> {
@@ -97,20 +104,26 @@ impl<'b> Pairing<'b> {
     }
 
     /// Balances `rows` rows for one matrix into `packed`, which has room for whole tiles; in place if there is no `source`.
+    /// The next rows of a distant one are fetched meanwhile.
     pub fn balance(
         &self,
         frame: &mut Frame<'_, 'b>,
         matrix: Val<'b>,
         rows: Val<'b>,
-        source: Option<Strip<'b>>,
+        source: Option<Source<'b>>,
         packed: Strip<'b>,
     ) {
-        let name = frame.kernels.function(balancer(self.tile, self.depth, packed.stride.as_int(), source.is_some()));
+        let name = frame.kernels.function(balancer(
+            self.tile,
+            self.depth,
+            packed.stride.as_int(),
+            source.map(|source| source.is_distant),
+        ));
         let (b, scales) = (frame.b, self.depth_scales.element(matrix * self.depth));
         b.for_range(0, rows, self.tile.rows, |first| {
             let mut arguments =
                 vec![packed.row(first), packed.stride, rows - first, scales, self.record(matrix, first)];
-            arguments.extend(source.iter().flat_map(|source| [source.row(first), source.stride]));
+            arguments.extend(source.iter().flat_map(|source| [source.rows.row(first), source.rows.stride]));
             b.call_void(&name, &arguments);
         });
     }
@@ -169,18 +182,19 @@ impl<'b> Scales<'b> {
     }
 }
 
-/// A function that balances the rows of one tile, and writes its record.
-fn balancer(tile: Tile, depth: usize, packed_stride: Option<i64>, has_source: bool) -> Function {
+/// A function that balances the rows of one tile, and writes its record. It takes a source if it is told whether that is
+/// distant.
+fn balancer(tile: Tile, depth: usize, packed_stride: Option<i64>, is_distant: Option<bool>) -> Function {
     Builder::function("balance", Linkage::Kernel, |b| {
-        balance_tile(b, tile, depth, packed_stride, has_source);
+        balance_tile(b, tile, depth, packed_stride, is_distant);
         None
     })
 }
 
-fn balance_tile<'b>(b: &'b Builder, tile: Tile, depth: usize, packed_stride: Option<i64>, has_source: bool) {
+fn balance_tile<'b>(b: &'b Builder, tile: Tile, depth: usize, packed_stride: Option<i64>, is_distant: Option<bool>) {
     let packed = Strip::param(b).with_static_stride(packed_stride);
     let (rows, depth_scales, record) = (b.param(Scalar::I64), b.param(Scalar::Ptr), b.param(Scalar::Ptr));
-    let source = if has_source { Strip::param(b) } else { packed };
+    let source = if is_distant.is_some() { Strip::param(b) } else { packed };
     // A short tile repeats its last row.
     let starts = (0..tile.rows).map(|row| source.row((rows - 1).min(row))).collect_vec();
     let ty = Scalar::F32.x(tile.lanes);
@@ -191,7 +205,7 @@ fn balance_tile<'b>(b: &'b Builder, tile: Tile, depth: usize, packed_stride: Opt
 
     let totals = sweep_thirds(b, depth, tile.lanes, &vec![b.int(ty, 0); 2 * tile.rows], |places, totals| {
         let row = |(row, totals): (usize, &[Val<'b>])| {
-            if has_source {
+            if is_distant == Some(true) {
                 places.iter().for_each(|&(at, _)| source.row(tile.rows + row).element(Scalar::F32, at).prefetch(1));
             }
             let values = places.map(|place| read(row, place));

@@ -115,6 +115,10 @@ impl Plan {
         self.micros[0].tile
     }
 
+    pub fn product(&self) -> &Contraction {
+        &self.product
+    }
+
     pub fn has_weights(&self) -> bool {
         self.factors.weights.is_some()
     }
