@@ -72,8 +72,8 @@ pub struct Kernels {
     precision: Precision,
     /// Keyed by the function as it was before it got its number.
     functions: IndexMap<Function, Arc<str>, FxBuildHasher>,
-    /// Each micro-kernel, by the stride of its left factor if that is static.
-    micros: FxHashMap<(Micro, Option<i64>), Arc<str>>,
+    /// Each micro-kernel, by the stride of its left factor and its depth, where those are static.
+    micros: FxHashMap<(Micro, [Option<i64>; 2]), Arc<str>>,
     data: IndexMap<Source, Data, FxBuildHasher>,
     /// The size of each piece of data.
     sizes: FxHashMap<Arc<str>, usize>,

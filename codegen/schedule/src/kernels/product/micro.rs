@@ -131,7 +131,7 @@ impl Micro {
 
     pub fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
         let Operands { left, panel, depth, ahead, sums, resume, scales } = operands;
-        let key = (self, left.stride.as_int());
+        let key = (self, [left.stride.as_int(), depth.as_int().filter(|_| self.balanced)]);
         let name = match frame.kernels.micros.get(&key) {
             Some(name) => name.clone(),
             None => frame.kernels.function(self.function(key.1)),
@@ -143,23 +143,15 @@ impl Micro {
         frame.kernels.micros.insert(key, name);
     }
 
-    /// A static stride saves the address arithmetic for each row.
-    fn function(self, left_stride: Option<i64>) -> Function {
+    /// A static stride saves the address arithmetic for each row, and a static depth that for each run.
+    fn function(self, [left_stride, known_depth]: [Option<i64>; 2]) -> Function {
         Builder::function(&format!("tile{}x{}", self.tile.rows, self.tile.columns()), Linkage::Kernel, |b| {
             let left = Strip::param(b).with_static_stride(left_stride);
             let (panel, depth, ahead) = (b.param(Scalar::Ptr), b.param(Scalar::I64), Strip::param(b));
-
             let (sums, resume) = (Strip::param(b), b.param(Scalar::Bool));
-
-            self.body(Operands {
-                left,
-                panel,
-                depth,
-                ahead,
-                sums,
-                resume,
-                scales: self.balanced.then(|| Scales::params(b)),
-            });
+            let depth = known_depth.map_or(depth, |depth| b.index(depth));
+            let scales = self.balanced.then(|| Scales::params(b));
+            self.body(Operands { left, panel, depth, ahead, sums, resume, scales });
             None
         })
     }
@@ -223,11 +215,14 @@ impl Micro {
             return (0..3).fold(sums.to_vec(), |sums, part| self.single(&sums, |row| left(row, part), &right(part)));
         }
         let [b0, b1, b2] = [0, 1, 2].map(right);
-        // The ordinary product comes first: in the other order, LLVM copies every sum to another register.
+        // In any other order, LLVM may copy every sum to another register.
         let row = |(row, sums): (usize, &[Val<'b>])| {
-            let sums = self.single(sums, |_| left(row, 2), &b2);
-            let (a0, a1) = (left(row, 0), left(row, 1));
-            izip!(sums, &b0, &b1).map(|(sum, &b0, &b1)| (a0 + b1).mul_add(a1 + b0, sum)).collect_vec()
+            let [a0, a1, a2] = [0, 1, 2].map(|part| left(row, part));
+            let step = |(&sum, &b0, &b1, &b2)| {
+                let (first, second): (Val, Val) = (a0 + b1, a1 + b0);
+                first.mul_add(second, a2.mul_add(b2, sum))
+            };
+            izip!(sums, &b0, &b1, &b2).map(step).collect_vec()
         };
         sums.chunks(self.tile.vectors).enumerate().flat_map(row).collect()
     }

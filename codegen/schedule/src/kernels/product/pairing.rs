@@ -45,12 +45,12 @@ pub fn fold_runs<'b>(
     depth: Val<'b>,
     lanes: usize,
     totals: &[Val<'b>],
-    visit: impl FnOnce(Val<'b>, Val<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
+    visit: impl Fn(Val<'b>, Val<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
 ) -> Vec<Val<'b>> {
     let b = depth.builder();
-    b.fold(0, depth.div_ceil(3 * lanes), 1, totals, |run, totals| {
-        visit(run * (3 * lanes), (depth / 3 - run * lanes).min(lanes), totals)
-    })
+    let whole = depth - depth % (3 * lanes);
+    let totals = b.fold(0, whole, 3 * lanes, totals, |first, totals| visit(first, b.index(lanes), totals));
+    visit(whole, (depth - whole) / 3, &totals)
 }
 
 /// Rows that are balanced into other memory.
