@@ -14,7 +14,7 @@ use super::product::{Plan, Product};
 /// The bytes of a block that is to stay in the first-level cache.
 const NEAR_BYTES: i64 = 32 << 10;
 /// The fewest rows that repay streaming weights from beyond the second-level cache.
-const STREAMING_ROWS: i64 = 96;
+const STREAMING_ROWS: i64 = 128;
 
 /// The axes that the stages of a kernel share.
 pub struct Rows {
@@ -230,7 +230,7 @@ fn block_height(frame: &Frame, rows: &Rows, plans: &[Option<Plan>], local_bytes:
     let height = if !plans.iter().flatten().any(|plan| plan.streamed) {
         (NEAR_BYTES / row_bytes).min(STREAMING_ROWS)
     } else if plans.iter().flatten().any(Plan::has_weights) {
-        (cache / 4 / row_bytes).clamp(STREAMING_ROWS, 4 * STREAMING_ROWS)
+        (cache / 4 / row_bytes).clamp(STREAMING_ROWS, 3 * STREAMING_ROWS)
     } else {
         // Panels that were packed just now are no further away than the third-level cache.
         (cache / 4 / row_bytes).clamp(STREAMING_ROWS / 4, STREAMING_ROWS)
