@@ -13,18 +13,14 @@ const FEWEST: usize = 32;
 
 /// Folds each product whose columns are all mirror images of themselves, those of one sign before those of the other.
 pub fn mirror(graph: &Graph) -> Graph {
-    rewrite_formulas(
-        graph,
-        |formula| !formula.body().reduces(),
-        |rewriter, id, formula| {
-            let found = Contraction::readings(&formula).into_iter().find_map(|product| {
-                let symmetry = Symmetry::of(&rewriter.new, &product)?;
-                Some((product, symmetry))
-            });
-            let folded = found.map(|(product, symmetry)| symmetry.fold(rewriter, id, &formula, &product));
-            rewriter.compute(id, folded.unwrap_or(formula))
-        },
-    )
+    let is_narrow = |formula: &Formula| !formula.shape().iter().any(|size| size.as_usize() >= Some(FEWEST));
+    let is_settled = |formula: &Formula| is_narrow(formula) || Contraction::readings(formula).is_empty();
+    rewrite_formulas(graph, is_settled, |rewriter, id, formula| {
+        let mut readings = Contraction::readings(&formula).into_iter();
+        let found = readings.find_map(|product| Some((Symmetry::of(&rewriter.new, &product)?, product)));
+        let folded = found.map(|(symmetry, product)| symmetry.fold(rewriter, id, &formula, &product));
+        rewriter.compute(id, folded.unwrap_or(formula))
+    })
 }
 
 struct Symmetry {

@@ -1,21 +1,19 @@
 //! Drops the taps of a filter that meet only padding, as most do on data that is shorter than the filter.
 
 use kiln_graph::formula::{Kind, MapOp, ReduceOp};
-use kiln_graph::{Expr, Graph};
+use kiln_graph::{Expr, Formula, Graph};
 use kiln_tensor::{Dim, Var};
 
 use crate::simplify::rewrite_formulas;
 
 /// Shortens each sum of padded data times finite weights to the taps that can meet the data.
 pub fn trim(graph: &Graph) -> Graph {
-    rewrite_formulas(
-        graph,
-        |formula| !formula.body().reduces(),
-        |rewriter, id, formula| {
-            let trimmed = formula.map_body(|body| body.rewrite(|part| trim_sum(&rewriter.new, part)));
-            rewriter.compute(id, trimmed)
-        },
-    )
+    let is_unpadded =
+        |formula: &Formula| !formula.body().parts().iter().any(|part| matches!(part.kind(), Kind::Guard { .. }));
+    rewrite_formulas(graph, is_unpadded, |rewriter, id, formula| {
+        let trimmed = formula.map_body(|body| body.rewrite(|part| trim_sum(&rewriter.new, part)));
+        rewriter.compute(id, trimmed)
+    })
 }
 
 fn trim_sum(graph: &Graph, sum: &Expr) -> Option<Expr> {
