@@ -9,6 +9,9 @@ use crate::table::{amount, table};
 
 /// List the host CPU and every OpenCL device
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  kiln devices")]
 pub struct Devices {}
 
 type Row = [String; 2];
