@@ -4,11 +4,20 @@ use super::*;
 
 #[test]
 fn a_chain_needs_two_buffers_and_writes_its_output_in_place() {
+    let nodes: String = (0..40).map(|step| format!("v{} = Transpose(v{step}) ", step + 1)).collect();
+    let program = compile(&format!("g (float[16, 16] v0) => (float[16, 16] v40) {{ {nodes} }}"));
+    assert_eq!((program.descriptor.arena_bytes, program.descriptor.kernels.len()), (2 * 1024, 40));
+    let square = [floats(&[16, 16], &(0..=255u8).map(f32::from).collect::<Vec<_>>())];
+    assert_eq!(program.interpret().unwrap().run(&square).unwrap(), square);
+    assert_eq!(compile("g (float[256] x) => (float[256] y) { y = Neg(x) }").descriptor.arena_bytes, 0);
+}
+
+#[test]
+fn a_chain_of_maps_replaces_each_value_where_it_lies() {
     let nodes: String = (0..40).map(|step| format!("v{} = Neg(v{step}) ", step + 1)).collect();
     let program = compile(&format!("g (float[256] v0) => (float[256] v40) {{ {nodes} }}"));
-    assert_eq!((program.descriptor.arena_bytes, program.descriptor.kernels.len()), (2 * 1024, 40));
+    assert_eq!((program.descriptor.arena_bytes, program.descriptor.kernels.len()), (0, 40));
     assert_eq!(program.interpret().unwrap().run(&[vector(&[3.0; 256])]).unwrap(), [vector(&[3.0; 256])]);
-    assert_eq!(compile("g (float[256] x) => (float[256] y) { y = Neg(x) }").descriptor.arena_bytes, 0);
 }
 
 #[test]
