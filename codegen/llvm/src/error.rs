@@ -87,5 +87,12 @@ macro_rules! internal {
     )*};
 }
 
-internal!(BuilderError, LLVMString, InstructionValueError, object::write::Error, object::build::Error);
+internal!(
+    BuilderError,
+    LLVMString,
+    InstructionValueError,
+    object::write::Error,
+    object::build::Error,
+    object::read::Error
+);
 internal!(rayon::ThreadPoolBuildError);

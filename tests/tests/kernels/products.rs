@@ -116,7 +116,7 @@ fn attention_is_one_kernel() {
 }
 
 #[test]
-fn long_attention_pairs_both_products() {
+fn attention_that_is_long_enough_to_pair() {
     let text = "m (float[2, 203, 64] q, float[2, 64, 210] k, float[2, 210, 64] v) => (y) {
         scores = MatMul (q, k)
         p = Softmax (scores)

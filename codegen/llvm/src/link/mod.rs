@@ -14,6 +14,7 @@ use kiln_loops::{Data, Module, Platform, System};
 
 use crate::compile::Compilation;
 use crate::{Cpu, Error, Result};
+use data::Contents;
 
 /// Debian's name for the linker, then everyone else's.
 pub const LINKERS: [&str; 2] = [if cfg!(feature = "llvm19") { "ld.lld-19" } else { "ld.lld-22" }, "ld.lld"];
@@ -71,9 +72,11 @@ pub fn link(module: &Module, cpus: &impl AsRef<[Cpu]>, artifact: Artifact, path:
     let scratch = scratch.path();
     Compilation::run(module, cpus.as_ref(), |unit| match (artifact, unit.platform.system) {
         (Artifact::Shared, System::Linux) => {
-            let (objects, libc) = rayon::join(|| write_objects(unit, scratch), || stub::write(unit, scratch));
+            let (objects, libc) =
+                rayon::join(|| write_objects(unit, Contents::Room, scratch), || stub::write(unit, scratch));
             let options = ["-shared", "-Bsymbolic", "--eh-frame-hdr", "-zdefs", "-znoexecstack", "-znow"];
-            run_linker(options, &[objects?, vec![libc?]].concat(), path)
+            run_linker(options, &[objects?, vec![libc?]].concat(), path)?;
+            data::fill(unit, path)
         }
         (Artifact::Wasm, System::Web) => wasm::write(unit, scratch, path),
         (Artifact::Shared | Artifact::Wasm, _) | (_, System::Web) => {
@@ -93,13 +96,13 @@ fn write_object(unit: &Compilation, scratch: &Path, path: &Path) -> Result<()> {
         return fs::write(path, unit.whole_object()?).map_err(Error::at(path));
     }
     let merged = scratch.join("merged.o");
-    run_linker(["--relocatable"], &write_objects(unit, scratch)?, &merged)?;
+    run_linker(["--relocatable"], &write_objects(unit, Contents::Bytes, scratch)?, &merged)?;
     relocatable::localise(&merged, path)
 }
 
-fn write_objects(unit: &Compilation, folder: &Path) -> Result<Vec<PathBuf>> {
+fn write_objects(unit: &Compilation, contents: Contents, folder: &Path) -> Result<Vec<PathBuf>> {
     let data = folder.join("data.o");
-    let (code, written) = rayon::join(|| unit.objects(), || data::write(unit, &data));
+    let (code, written) = rayon::join(|| unit.objects(), || data::write(unit, contents, &data));
     written?;
     let code =
         code?.into_iter().enumerate().map(|(index, bytes)| write_file(folder, &format!("code{index}.o"), &bytes));
