@@ -42,7 +42,7 @@ pub enum Error {
     Schedule(#[from] kiln_schedule::ScheduleError),
     #[error(transparent)]
     OpenCl(#[from] kiln_opencl::Error),
-    #[cfg(feature = "llvm")]
+    #[cfg(feature = "native")]
     #[error(transparent)]
     Llvm(#[from] kiln_llvm::Error),
     #[error("this kiln was built without its `llvm` feature, so it has only the `interp` back end")]
@@ -73,7 +73,7 @@ impl Error {
         match self {
             Error::Pass(PassError::Invalid { .. }) | Error::Runtime(RuntimeError::Fault(_)) => true,
             Error::OpenCl(kiln_opencl::Error::Inexpressible { .. }) => true,
-            #[cfg(feature = "llvm")]
+            #[cfg(feature = "native")]
             Error::Llvm(error) => error.is_internal(),
             _ => false,
         }

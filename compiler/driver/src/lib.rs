@@ -19,7 +19,7 @@ mod data;
 mod drafts;
 mod error;
 mod load;
-#[cfg_attr(not(feature = "llvm"), path = "no_native.rs")]
+#[cfg_attr(not(feature = "native"), path = "no_native.rs")]
 mod native;
 mod observer;
 mod options;

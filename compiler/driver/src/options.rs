@@ -20,7 +20,7 @@ pub enum Backend {
 
 impl Default for Backend {
     fn default() -> Backend {
-        if cfg!(feature = "llvm") { Backend::Llvm } else { Backend::Interp }
+        if cfg!(feature = "native") { Backend::Llvm } else { Backend::Interp }
     }
 }
 

@@ -1,5 +1,5 @@
 //! The command line, used as a user would.
-#![cfg(feature = "llvm")]
+#![cfg(feature = "native")]
 
 mod compile;
 mod errors;
