@@ -56,6 +56,12 @@ fn a_stem_reads_channels_first() {
 }
 
 #[test]
+fn a_thin_stem_is_a_stencil() {
+    let text = "m (float[2, 3, h, v] x, float[24, 3, 3, 3] w) => (y) { y = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w) }";
+    assert_scheduled("stencil", Check::new(text).dim("h", 10).dim("v", 51));
+}
+
+#[test]
 fn groups_and_depthwise() {
     for (filters, group) in [("30, 8", 3), ("24, 1", 24), ("72, 1", 24)] {
         let text = format!(

@@ -1,4 +1,4 @@
-//! The schedule of pooling and of convolutions in small groups, depthwise ones included, with their channels last.
+//! The schedule of pooling and of thin convolutions: depthwise ones, those in small groups, and those with few filters.
 //!
 //! Guarding each load against the padding would take longer than the arithmetic. So the taps that fall above or below
 //! the data are left out of their loop, and only the first and last positions of a line keep their guards.
@@ -15,6 +15,8 @@ use super::interior::{least, solve};
 
 /// With fewer lines, threads do better to divide something else.
 const FEWEST_LINES: i64 = 4;
+/// Deeper sums than this gain more from pairing.
+const SHALLOW: i64 = 96;
 
 pub struct Stencil {
     /// The axes that select a line.
@@ -39,10 +41,8 @@ impl Stencil {
         whole.value = whole.value.rewrite(joined_reductions);
         let lanes = frame.target().lanes();
         if let Some(product) = Contraction::of(kernel.result()) {
-            // Groups that are too narrow for a product share a vector.
-            let channels = [product.batch, product.columns.clone()].concat();
-            let is_narrow = Var::count(&product.columns).as_usize().is_some_and(|size| lanes.is_multiple_of(size));
-            if !is_narrow || channels.len() != 2 || !whole.vars.ends_with(&channels) {
+            let channels = [&product.batch[..], &product.columns].concat();
+            if !is_thin(&product, lanes) || !whole.vars.ends_with(&channels) {
                 return None;
             }
             whole = whole.merged(&channels, &Var::fresh(Var::count(&channels)));
@@ -162,6 +162,15 @@ impl Stencil {
     }
 }
 
+/// Whether a convolution does too little with each window to repay gathering it. Such groups share a vector.
+fn is_thin(product: &Contraction, lanes: usize) -> bool {
+    match (&product.batch[..], &product.columns[..]) {
+        ([], [filters]) => filters.extent.at_most(2 * lanes) && Var::count(&product.depth).at_most(SHALLOW),
+        ([_], [filters]) => filters.extent.as_usize().is_some_and(|size| lanes.is_multiple_of(size)),
+        _ => false,
+    }
+}
+
 /// The part of a kind, if there is just one.
 fn only(expr: &Expr, is_wanted: fn(&Kind) -> bool) -> Option<Expr> {
     expr.parts().into_iter().filter(|part| is_wanted(part.kind())).exactly_one().ok()
@@ -174,16 +183,17 @@ fn joined_reductions(expr: &Expr) -> Option<Expr> {
     (op == inner_op).then(|| body.clone().reduce_over(*op, [&vars[..], inner_vars].concat()))
 }
 
-/// Whether an offset steps through the channels one by one, or a group at a time.
+/// Whether an offset steps through the channels one by one, or a group at a time, if at all.
 fn is_across_lanes(offset: &Dim, channel: &Var) -> bool {
-    let varying = offset.terms().iter().filter(|&term| Dim::from(term.clone()).depends_on(channel));
-    varying.exactly_one().is_ok_and(|term| match &term.factors[..] {
-        [Atom::Var(_)] => term.coefficient == 1,
-        [Atom::Div(dividend, size)] => {
-            dividend.as_var().is_some() && term.coefficient > 0 && size.at_least(term.coefficient)
-        }
-        _ => false,
-    })
+    let mut varying = offset.terms().iter().filter(|&term| Dim::from(term.clone()).depends_on(channel));
+    varying.clone().count() <= 1
+        && varying.all(|term| match &term.factors[..] {
+            [Atom::Var(_)] => term.coefficient == 1,
+            [Atom::Div(dividend, size)] => {
+                dividend.as_var().is_some() && term.coefficient > 0 && size.at_least(term.coefficient)
+            }
+            _ => false,
+        })
 }
 
 fn is_reduction(kind: &Kind) -> bool {
