@@ -25,13 +25,45 @@ pub struct Stencil {
     along: Var,
     /// The range of positions that need no guard.
     inside: [Dim; 2],
-    /// Variables that depend on the line, and their values: the first tap on each axis that meets the data, and how many do.
+    /// [`Clamped::taps`]
     taps: Vec<(Var, Dim)>,
     /// What the windows slide over, and how many lines of results ahead it must be fetched.
     data: Array,
     lead: usize,
     edge: Assignment,
     interior: Assignment,
+}
+
+/// The loops of a reduction, over only the taps that meet the data.
+#[derive(Default)]
+struct Clamped {
+    /// Variables that depend on the line, and their values: the first such tap on each axis, and how many there are.
+    taps: Vec<(Var, Dim)>,
+    /// Each tap that is clamped, in terms of its new loop.
+    shifts: Vec<(Var, Dim)>,
+    loops: Vec<Var>,
+}
+
+impl Clamped {
+    /// None unless each of the bounds limits exactly one of `vars`.
+    fn new(vars: &[Var], mut bounds: Vec<Dim>) -> Option<Clamped> {
+        let mut clamped = Clamped::default();
+        for tap in vars {
+            let own = bounds.extract_if(.., |bound| bound.depends_on(tap)).collect_vec();
+            if own.is_empty() {
+                clamped.loops.push(tap.clone());
+                continue;
+            }
+            let is_shared = |other: &Var| other != tap && own.iter().any(|bound| bound.depends_on(other));
+            let [first, end] = solve(&own, tap).filter(|_| !vars.iter().any(is_shared))?;
+            let [start, count] = [(); 2].map(|()| Var::fresh(&tap.extent + 1));
+            let rest = Var::fresh(count.index());
+            clamped.shifts.push((tap.clone(), start.index() + rest.index()));
+            clamped.taps.extend([(start, first.clone()), (count, end - first)]);
+            clamped.loops.push(rest);
+        }
+        bounds.is_empty().then_some(clamped)
+    }
 }
 
 impl Stencil {
@@ -61,31 +93,17 @@ impl Stencil {
                 .is_some_and(|(id, offset)| frame.constant(id).is_none() && is_across_lanes(&offset, channel))
             && bounds.iter().all(|bound| !bound.depends_on(channel))
             && adds_nothing(frame, *op, &body.replace(&padded, outside));
-        let (sideways, mut others): (Vec<Dim>, Vec<Dim>) =
+        let (sideways, others): (Vec<Dim>, Vec<Dim>) =
             bounds.iter().cloned().partition(|bound| bound.depends_on(along));
         if !suits || others.is_empty() {
             return None;
         }
 
-        let (mut taps, mut shifts, mut loops) = (Vec::new(), Vec::new(), Vec::new());
-        for tap in vars {
-            let own = others.extract_if(.., |bound| bound.depends_on(tap)).collect_vec();
-            if own.is_empty() {
-                loops.push(tap.clone());
-                continue;
-            }
-            let is_shared = |other: &Var| other != tap && own.iter().any(|bound| bound.depends_on(other));
-            let [first, end] = solve(&own, tap).filter(|_| !vars.iter().any(is_shared))?;
-            let [start, count] = [(); 2].map(|()| Var::fresh(&tap.extent + 1));
-            let rest = Var::fresh(count.index());
-            shifts.push((tap.clone(), start.index() + rest.index()));
-            taps.extend([(start, first.clone()), (count, end - first)]);
-            loops.push(rest);
-        }
+        let Clamped { taps, shifts, mut loops } = Clamped::new(vars, others)?;
         // Neighbouring windows share the loads of the innermost loop.
         loops.sort_by_key(|tap| sideways.iter().any(|bound| bound.depends_on(tap)));
         let tightest: Vec<Dim> = sideways.iter().map(|bound| least(bound, vars)).collect::<Option<_>>()?;
-        let inside_range = solve(&tightest, along).filter(|_| others.is_empty())?;
+        let inside_range = solve(&tightest, along)?;
 
         let packed = frame.with_constants(whole.clone()).without(across);
         let reduction = only(&packed.value, is_reduction)?;

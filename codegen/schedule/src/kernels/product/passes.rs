@@ -44,12 +44,13 @@ impl<'b> Product<'b> {
         b.for_range(first, end, group, |first_panel| {
             let end_panel = self.plan.chunk.map_or(first_panel + 1, |_| (first_panel + group).min(end));
             self.for_each_chunk(steps, |chunk| {
-                let after = [(first_panel + group, first_panel), (b.index(0), chunk.first_step + chunk.steps)]
-                    .map(|(last, otherwise)| chunk.is_last.select(last, otherwise));
+                // After the group's last panel comes its next chunk, or else the next group.
+                let later_panel = chunk.is_last.select(first_panel + group, first_panel);
+                let later_step = chunk.is_last.select(b.index(0), chunk.first_step + chunk.steps);
                 b.for_range(0, self.plan.chunk.map_or(b.index(1), |_| end_panel - first_panel), 1, |place| {
                     let panel = first_panel + place;
                     let goes_on = (panel + 1).lt(end_panel);
-                    let next = [goes_on.select(panel + 1, after[0]), goes_on.select(chunk.first_step, after[1])];
+                    let next = [goes_on.select(panel + 1, later_panel), goes_on.select(chunk.first_step, later_step)];
                     let first_sum = place * rows.div_ceil(self.plan.tile().rows) * self.plan.tile().rows;
                     let upcoming = upcoming.share(panel - first, end - first);
                     self.emit_pass(frame, block, Pass { left, chunk, panel, next, upcoming, first_sum });
@@ -136,7 +137,6 @@ impl<'b> Product<'b> {
             let sums = Strip { start: self.sums.start, stride: b.index(tile.columns() * tile.scalar().size()) };
             let sums = if self.plan.chunk.is_some() { sums.skip(pass.first_sum + first_row) } else { sums };
             let scales = self.pairing.map(|pairing| pairing.scales(b.index(0), first_row, pass.panel, is_last));
-
             // Ordinary products in place of paired ones write a whole tile, however short.
             let is_direct = b.int(Scalar::Bool, is_direct.into()) & rows.eq(tile.rows);
             let sums =
