@@ -112,7 +112,7 @@ pub fn fill(unit: &Compilation, path: &Path) -> Result<()> {
     let offsets: HashMap<String, u64> = library.symbols().filter_map(place).collect();
     Data::stream(&unit.module.data, |data, bytes| {
         let lost = || Error::Linker(format!("it left no room for {}", data.name));
-        let offset = offsets.get(&*unit.symbols.name(&data.name)).ok_or_else(lost)?;
+        let offset = offsets.get(unit.symbols.name(&data.name)).ok_or_else(lost)?;
         (&file).seek(SeekFrom::Start(*offset)).and_then(|_| (&file).write_all(bytes)).map_err(Error::at(path))
     })
 }
