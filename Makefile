@@ -13,6 +13,7 @@ WEB_PACKAGES := chromium $(if $(shell command -v npm),,npm)
 FURTHER_PACKAGES := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm gcc-mingw-w64-x86-64-win32 wine wine64
 LLVM19_PACKAGES := llvm-19-dev libpolly-19-dev lld-19
 NPM_PACKAGES := onnxruntime-web@1.31.1 typescript@7.1.2
+CARGO_FUZZ := cargo-fuzz@0.13.2
 SILERO := silero-vad==6.3
 INSTALL_TEST_PACKAGES := debootstrap git iproute2
 PYTHON_PACKAGES := tests/requirements.txt
@@ -27,6 +28,9 @@ NODE_TESTS := target/node-tests
 DEMO := target/demo
 WEB := target/web
 VAD := target/silero
+FUZZ := target/fuzz
+FUZZ_TARGETS := official onnx_std onnx tvm
+FUZZ_SECONDS := 900
 PYTEST := $(VENV)/bin/pytest --quiet -o cache_dir=$(CURDIR)/target/pytest
 DEMO_MODEL := https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
 PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py' -o -name '*.pyi')
@@ -103,8 +107,21 @@ test-llvm19: build-packages ## Test the back end and the command line with LLVM 
 test-install: wheel $(VENV)/wheel-users $(BARE_SYSTEM)/complete ## Install kiln in each way, outside the checkout, and use it
 	CARGO_TARGET_DIR=$(CURDIR)/target ORT_DISABLE_TELEMETRY=1 $(PYTEST) tests/install
 
+.PHONY: fuzz
+
+# The readers are safe Rust, so checks of overflow and bounds serve in place of a sanitizer, on the stable toolchain.
+fuzz: export PATH := $(CURDIR)/$(FUZZ)/bin:$(PATH)
+fuzz: $(FUZZ)/complete ## Fuzz each reader in FUZZ_TARGETS for FUZZ_SECONDS
+	cp Cargo.lock tests/fuzz
+	for target in $(FUZZ_TARGETS); do \
+		cargo fuzz run --fuzz-dir tests/fuzz --target-dir $(FUZZ) --sanitizer none --codegen-units 16 \
+			$$target $(FUZZ)/corpus/$$target -- -dict=$(FUZZ)/corpus/$$target.dict \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=1500; \
+	done
+
 lint: build-packages $(VENV)/complete ## Check formatting, lints and the build without LLVM
 	cargo fmt --all --check
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy -p kiln --no-default-features --locked -- -D warnings
 	$(VENV)/bin/ruff format --check $(PYTHON_FILES)
@@ -149,6 +166,12 @@ web-packages: | target-packages
 $(WEB)/complete: | web-packages
 	@echo "Installing into $(WEB): $(NPM_PACKAGES)"
 	npm install --silent --prefix $(WEB) $(NPM_PACKAGES)
+	@touch $@
+
+$(FUZZ)/complete: tests/fuzz/seeds.py $(NODE_TESTS)/complete | build
+	@echo "Installing into $(FUZZ): $(CARGO_FUZZ)"
+	cargo install --locked --debug --root $(FUZZ) $(CARGO_FUZZ)
+	$(VENV)/bin/python $< target/release/kiln $(NODE_TESTS) $(FUZZ)/corpus
 	@touch $@
 
 $(VAD)/complete: | $(VENV)/complete
