@@ -15,6 +15,7 @@ mod official;
 pub mod onnx_std;
 mod syntax;
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use kiln_formats::proto::{ModelProto, TensorProto};
@@ -29,12 +30,17 @@ use onnx_std::Undeclared;
 /// The most elements that a tensor may have before it counts as large.
 pub const INLINE_LIMIT: i64 = 1024;
 
-/// The text of a file. Replacing what is not UTF-8 could merge names and change strings, so that is an error.
-pub fn decode(bytes: &[u8]) -> Result<&str, SyntaxError> {
-    str::from_utf8(bytes).map_err(|error| {
-        let (message, end) = ("this is not UTF-8; save the file in that encoding".into(), error.valid_up_to());
-        Source::new(&String::from_utf8_lossy(&bytes[..end])).explain(Fault { message, span: end..end })
-    })
+/// The text of a file: UTF-8, or the UTF-16 that a byte-order mark announces. Replacing anything else could merge names
+/// and change strings, so that is an error.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    match is_damaged.then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten() {
+        None => Ok(text),
+        Some(at) => {
+            let message = format!("this is not {}; save the file as UTF-8", encoding.name());
+            Err(Source::new(&text).explain(Fault { message, span: at..at }))
+        }
+    }
 }
 
 /// Reads a model in either dialect. Its external data, if it may have any, is in `folder`.
@@ -99,8 +105,7 @@ pub fn print_in_full(model: &Model) -> String {
 pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), FormatError> {
     let mut data = DataFile::beside(path.as_ref());
     let text = print_with(model, |tensor| data.take(tensor));
-    data.write()?;
-    kiln_formats::write_file(path.as_ref(), [text])
+    data.write_with(text.as_bytes())
 }
 
 fn print_with(model: &Model, set_aside: impl FnMut(&mut TensorProto)) -> String {

@@ -26,7 +26,7 @@ pub fn random_tensor(dtype: DType, shape: &[usize], seed: u64) -> Option<Tensor>
 }
 
 /// The tensor in the element type that an input is declared with, if that keeps its meaning: floats are rounded,
-/// and integers must fit.
+/// and every number must fit.
 pub(crate) fn conform(input: &str, tensor: &Tensor, declared: &Type) -> Result<Tensor, InputError> {
     let (found, expected) = match *declared {
         Type::Tensor(TensorType { dtype, .. }) | Type::Unranked(dtype) => (tensor.dtype(), dtype),
@@ -45,7 +45,17 @@ pub(crate) fn conform(input: &str, tensor: &Tensor, declared: &Type) -> Result<T
     } else if !found.is_float() {
         return Err(mismatch());
     }
-    cast(tensor, expected).ok_or_else(mismatch)
+    let converted = cast(tensor, expected).ok_or_else(mismatch)?;
+    match expected.is_float().then(|| overflow(tensor, &converted)).flatten() {
+        Some(value) => Err(InputError::Overflow { input: input.into(), expected, value }),
+        None => Ok(converted),
+    }
+}
+
+/// The first element that is finite only until it is rounded.
+fn overflow(exact: &Tensor, rounded: &Tensor) -> Option<f64> {
+    let mut pairs = numbers(exact)?.into_iter().zip(numbers(rounded)?);
+    pairs.find(|(exact, rounded)| exact.is_finite() && !rounded.is_finite()).map(|(exact, _)| exact)
 }
 
 /// ONNX's `Cast`, between types that compiled code can hold.

@@ -152,6 +152,8 @@ pub enum InputError {
     ElementType { input: String, expected: DType, found: DType },
     #[error("input {input:?} must hold {expected} elements, and {value} is not one")]
     Range { input: String, expected: DType, value: i128 },
+    #[error("input {input:?} must hold {expected} elements, and {value:e} is too large for one")]
+    Overflow { input: String, expected: DType, value: f64 },
     #[error("the shape of input {0:?} cannot change once the model is in core operators")]
     Expanded(String),
     #[error("no value can be made up for input {input:?}, which is declared as {declared}")]

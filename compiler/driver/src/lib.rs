@@ -16,7 +16,6 @@
 mod bindings;
 pub mod build;
 mod data;
-mod drafts;
 mod error;
 mod load;
 #[cfg_attr(not(feature = "native"), path = "no_native.rs")]

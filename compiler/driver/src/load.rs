@@ -14,7 +14,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     if is_tvm_graph(path, &bytes) {
         Ok(kiln_tvm::import(&kiln_tvm::Graph::parse(&bytes)?, &kiln_tvm::Params::new())?)
     } else if is_text(&bytes) {
-        parse_in(kiln_grammar::decode(&bytes)?, folder)
+        parse_in(&kiln_grammar::decode(&bytes)?, folder)
     } else {
         Ok(kiln_formats::from_bytes(bytes, folder).map_err(|error| error.in_file(path))?)
     }
@@ -29,7 +29,7 @@ pub fn load_tvm_graph(path: impl AsRef<Path>) -> Result<kiln_tvm::Graph> {
 /// Reads a text of ONNX functions, for [`Model::define_function`].
 pub fn load_functions(path: impl AsRef<Path>) -> Result<Vec<Function>> {
     let path = path.as_ref();
-    let functions = kiln_grammar::decode(&read_file(path)?).and_then(kiln_grammar::parse_functions);
+    let functions = kiln_grammar::decode(&read_file(path)?).and_then(|text| kiln_grammar::parse_functions(&text));
     functions.map_err(|cause| Error::Functions { path: path.into(), cause })
 }
 

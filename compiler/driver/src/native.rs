@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use kiln_formats::folder_of;
 use kiln_llvm::{Artifact, Cpu};
 use kiln_loops::Module;
 use kiln_schedule::Target;
@@ -42,6 +43,12 @@ impl Native {
             Some("wasm") => Artifact::Wasm,
             _ => return Err(Error::Artifact(output.into())),
         };
-        Ok(kiln_llvm::link(module, &self.0, artifact, draft)?)
+        kiln_llvm::link(module, &self.0, artifact, draft).map_err(|error| match error {
+            // The files in the draft's folder mean nothing to the user.
+            kiln_llvm::Error::Io { path, source } if path.starts_with(folder_of(draft)) => {
+                Error::writing(output)(source)
+            }
+            error => error.into(),
+        })
     }
 }

@@ -1,9 +1,9 @@
 //! From a model to a program, and from a program to files or a session.
 
 use std::env;
-use std::io::BufWriter;
 use std::path::Path;
 
+use kiln_formats::{Drafts, Scratch};
 use kiln_graph::{Graph, Model};
 use kiln_loops::{Module, System};
 use kiln_opencl::DeviceChoice;
@@ -11,7 +11,6 @@ use kiln_runtime::Descriptor;
 use kiln_schedule::device::Device;
 use kiln_schedule::{Storage, Target};
 
-use crate::drafts::Drafts;
 use crate::native::Native;
 use crate::{Backend, Error, Observer, Options, Result, Session, Step};
 
@@ -119,22 +118,23 @@ impl Program {
     /// Files that exist are replaced only once all the new ones are whole.
     pub fn write(&self, library: impl AsRef<Path>) -> Result<()> {
         let library = library.as_ref();
-        let mut drafts = Drafts::beside(library)?;
+        let mut drafts = Drafts::default();
+        let draft = drafts.add(library)?;
         self.generate(|native| {
             if let Some(weights) = &self.scheduled.weights_file {
-                drafts.stream(&library.with_file_name(&weights.name), |file| weights.write(BufWriter::new(file)))?;
+                drafts.stream(&library.with_file_name(&weights.name), |file| weights.write(file))?;
             }
-            native.link(self.module(), library, &drafts.add(library))
+            native.link(self.module(), library, &draft)
         })?;
         match &self.scheduled.loader {
             Some(loader) => {
                 let module_file = library.file_name().unwrap_or_default().as_encoded_bytes();
-                drafts.text(&library.with_extension("mjs"), &loader.script(module_file))?;
-                drafts.text(&library.with_extension("d.mts"), &loader.types)?;
+                drafts.write(&library.with_extension("mjs"), [loader.script(module_file)])?;
+                drafts.write(&library.with_extension("d.mts"), [&loader.types])?;
             }
-            None => drafts.text(&library.with_file_name(format!("{}.h", library_name(library))), self.header())?,
+            None => drafts.write(&library.with_file_name(format!("{}.h", library_name(library))), [self.header()])?,
         }
-        drafts.publish()
+        Ok(drafts.publish()?)
     }
 
     /// Readies it to run in this process. 0 threads means one for each core; the interpreter uses one.
@@ -142,7 +142,7 @@ impl Program {
         if self.native.is_none() {
             return Ok(self.scheduled.interpret()?.into());
         }
-        let folder = tempfile::tempdir().map_err(Error::writing(&env::temp_dir()))?;
+        let folder = Scratch::temporary()?;
         let library = folder.path().join("libmodel.so");
         self.write(&library)?;
         Session::open(library, threads)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use kiln_graph::Origin;
+use kiln_graph::{Origin, VerifyError};
 use kiln_tensor::{DType, TensorError};
 
 /// Why a file cannot be read or written. Each message includes its cause.
@@ -26,6 +26,8 @@ pub enum FormatError {
     Malformed { expected: &'static str, cause: prost::DecodeError },
     #[error(transparent)]
     Import(#[from] ImportError),
+    #[error(transparent)]
+    Invalid(#[from] VerifyError),
     #[error(transparent)]
     Value(#[from] Problem),
     #[error("the core operator {0} has no ONNX form; write the model as text instead")]

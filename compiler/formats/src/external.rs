@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::file::decode;
 use crate::proto::tensor_proto::DataLocation;
 use crate::proto::{ModelProto, StringStringEntryProto, TensorProto};
-use crate::{FormatError, Problem, read_file, write_file};
+use crate::{Drafts, FormatError, Problem, read_file};
 
 /// The files that hold the external data of a binary model, relative to its folder.
 pub fn data_locations(model: Bytes) -> Result<BTreeSet<String>, FormatError> {
@@ -78,6 +78,7 @@ fn confine(folder: &Path, location: &str) -> Result<PathBuf, Problem> {
 /// A file of external data that is being put together.
 #[derive(Debug)]
 pub struct DataFile {
+    model: PathBuf,
     path: PathBuf,
     chunks: Vec<Bytes>,
     length: usize,
@@ -86,7 +87,7 @@ pub struct DataFile {
 impl DataFile {
     /// The data file of the model that will be written to `model`: its name with `.data` added.
     pub fn beside(model: &Path) -> DataFile {
-        DataFile { path: model.with_added_extension("data"), chunks: Vec::new(), length: 0 }
+        DataFile { model: model.into(), path: model.with_added_extension("data"), chunks: Vec::new(), length: 0 }
     }
 
     /// Moves the raw data of a tensor to the end of this file, and leaves a reference in its place.
@@ -104,8 +105,13 @@ impl DataFile {
         self.chunks.push(data);
     }
 
-    /// Writes the file, unless it holds no tensor.
-    pub fn write(&self) -> Result<(), FormatError> {
-        if self.chunks.is_empty() { Ok(()) } else { write_file(&self.path, &self.chunks) }
+    /// Writes the model's file with these contents, and this one unless it holds no tensor: both or neither.
+    pub fn write_with(&self, model: &[u8]) -> Result<(), FormatError> {
+        let mut drafts = Drafts::default();
+        drafts.write(&self.model, [model])?;
+        if !self.chunks.is_empty() {
+            drafts.write(&self.path, &self.chunks)?;
+        }
+        drafts.publish()
     }
 }

@@ -1,7 +1,7 @@
-//! Mapping files, and replacing them whole.
+//! Mapping and decoding files.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -35,29 +35,6 @@ fn map(path: &Path) -> io::Result<Bytes> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok(bytes.into())
-}
-
-/// Writes `chunks` to a file, which is untouched if that fails. It may be the file that they are mapped from.
-pub fn write_file(path: &Path, chunks: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<(), FormatError> {
-    let fill = |file: &File| {
-        let mut writer = BufWriter::new(file);
-        chunks.into_iter().try_for_each(|chunk| writer.write_all(chunk.as_ref()))?;
-        writer.flush()
-    };
-    replace(path, fill).map_err(|cause| FormatError::Write { path: path.into(), cause })
-}
-
-fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    // Renaming over a device or a pipe would remove it.
-    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-        return fill(&File::create(path)?);
-    }
-    // A link stays, and its target is replaced.
-    let path = if path.is_symlink() { &path.canonicalize()? } else { path };
-    let temporary = tempfile::Builder::new().make_in(folder_of(path), |path| File::create_new(path))?;
-    fill(temporary.as_file())?;
-    temporary.persist(path)?;
-    Ok(())
 }
 
 /// Decodes a whole file, which should be `expected`.

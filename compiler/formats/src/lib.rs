@@ -4,6 +4,7 @@
 //! them too.
 
 mod datum;
+mod drafts;
 mod error;
 mod export;
 mod external;
@@ -12,6 +13,7 @@ mod import;
 pub mod omitted;
 pub mod proto;
 mod remainder;
+mod scratch;
 mod tensor;
 
 use std::path::Path;
@@ -21,11 +23,13 @@ use kiln_graph::Model;
 use prost::Message;
 
 pub use datum::{load_datum, save_datum};
+pub use drafts::{Drafts, write_file};
 pub use error::{FormatError, ImportError, Place, Problem};
 pub use export::export;
 pub use external::{DataFile, data_locations};
-pub use file::{folder_of, read_file, write_file};
+pub use file::{folder_of, read_file};
 pub use import::import;
+pub use scratch::{Janitor, Scratch};
 pub use tensor::{decode_tensor, encode_tensor};
 
 use proto::ModelProto;
@@ -41,24 +45,24 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model, FormatError> {
 
 /// Reads a binary model whose external data, if it may have any, is in `folder`.
 pub fn from_bytes(bytes: impl Into<Bytes>, folder: Option<&Path>) -> Result<Model, FormatError> {
-    Ok(import(file::decode::<ModelProto>(bytes.into(), "an ONNX model")?, folder)?)
+    let model = import(file::decode::<ModelProto>(bytes.into(), "an ONNX model")?, folder)?;
+    kiln_graph::verify(&model.graph)?;
+    Ok(model)
 }
 
 /// Writes a binary model. If it is too large for one file, its weights go into a second, with `.data` after the name.
 pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<(), FormatError> {
     const LEAST_EXTERNAL_BYTES: usize = 1024;
-    let path = path.as_ref();
     let mut proto = export(model)?;
+    let mut data = DataFile::beside(path.as_ref());
     if proto.encoded_len() > MESSAGE_LIMIT {
-        let mut data = DataFile::beside(path);
         proto.for_each_tensor(|tensor| {
             if tensor.raw_data.len() >= LEAST_EXTERNAL_BYTES {
                 data.take(tensor);
             }
         });
-        data.write()?;
     }
-    write_file(path, [encode(&proto)?])
+    data.write_with(&encode(&proto)?)
 }
 
 /// A binary model, with its weights inside.

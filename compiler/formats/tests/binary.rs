@@ -178,6 +178,25 @@ fn malformed_tensors_are_refused() {
 }
 
 #[test]
+fn an_initializer_must_fit_the_input_that_it_stands_in_for() {
+    let mut proto = with_weight(encode_tensor(&Tensor::vector(&[1u8])));
+    let input = ValueInfoProto { name: "w".into(), r#type: Some(typed(DType::F64, &[9]).ty()), ..Default::default() };
+    proto.graph.as_mut().unwrap().input.push(input);
+    let error = from_bytes(proto.encode_to_vec(), None).unwrap_err().to_string();
+    assert!(["\"w\"", "double[9]", "uint8[1]"].iter().all(|part| error.contains(part)), "{error}");
+}
+
+#[test]
+fn a_function_that_repeats_an_output_does_not_multiply_its_declaration() {
+    let value_info =
+        vec![ValueInfoProto { name: "x".into(), r#type: Some(typed(DType::F32, &[]).ty()), ..Default::default() }];
+    let function =
+        FunctionProto { input: vec!["x".into()], output: vec!["x".into(); 9], value_info, ..Default::default() };
+    let model = import(ModelProto { functions: vec![function], ..model(graph(&[], vec![], &[])) }, None).unwrap();
+    assert_eq!(model.functions[0].body.outputs.iter().filter(|port| port.info.ty != Type::Unknown).count(), 1);
+}
+
+#[test]
 fn sparse_initializers_become_dense_within_a_limit() {
     let sparse = |dims: &[i64], indices: Tensor| {
         let values = Some(TensorProto { name: "w".into(), ..encode_tensor(&Tensor::vector(&[5i32, 6])) });
@@ -210,12 +229,12 @@ fn external_data_stays_in_the_folder() {
     for (name, content) in [("../outside", &[1, 2, 3][..]), ("sub/w", &[1, 2, 3]), ("short", &[1]), ("lfs", lfs)] {
         fs::write(folder.join(name), content).unwrap();
     }
-    symlink(&outside, folder.join("link")).unwrap();
+    symlink(&outside, folder.join("link")).and(symlink("..", folder.join("up"))).unwrap();
     let read = |location| load_external(&folder.join("m.onnx"), location);
     assert_eq!(read("./sub/w"), Ok(Tensor::vector(&[2u8, 3])));
     let locations = kiln_formats::data_locations(fs::read(folder.join("m.onnx")).unwrap().into());
     assert_eq!(Vec::from_iter(locations.unwrap()), ["./sub/w"]);
-    for location in ["../outside", outside.to_str().unwrap(), "link"] {
+    for location in ["../outside", outside.to_str().unwrap(), "link", "up/outside", "sub/../../outside"] {
         assert!(read(location).unwrap_err().ends_with("is outside the model's folder"));
     }
     assert!(read("absent").unwrap_err().ends_with("absent is missing"));
@@ -231,6 +250,10 @@ fn a_model_in_the_hugging_face_cache_loads() {
     fs::write(blobs.join("2"), [1, 2, 3]).unwrap();
     symlink("../../../blobs/1", folder.join("model.onnx")).and(symlink("../../../blobs/2", folder.join("w"))).unwrap();
     assert_eq!(load_external(&folder.join("model.onnx"), "w"), Ok(Tensor::vector(&[2u8, 3])));
+
+    fs::write(root.path().join("token"), [1, 2, 3]).and(symlink("../token", blobs.join("3"))).unwrap();
+    symlink("../../../blobs/3", folder.join("onward")).unwrap();
+    assert!(load_external(&folder.join("model.onnx"), "onward").unwrap_err().ends_with("outside the model's folder"));
 }
 
 #[test]

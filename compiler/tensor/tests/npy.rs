@@ -50,6 +50,30 @@ fn faults_are_named() {
 }
 
 #[test]
+fn a_header_cannot_ask_for_much_time_or_memory() {
+    assert!(error(b"\x93NUMPY\x02\x00\xff\xff\xff\xff").ends_with("its header is too long"));
+    assert!(error(&npy(&"[(".repeat(50), "False", "()", &[])).contains("nested or many fields"));
+    assert!(error(&npy("'<f4'", "False", "(4294967296, 4294967296, 2)", &[])).contains("more than 2^47"));
+    assert!(error(&npy("'<f4'", "True", &format!("({})", "1,".repeat(65)), &[0; 4])).ends_with("shape is invalid"));
+    assert!(error(&npy("'<f4'", "False", "()", &[0; 4])[..20]).ends_with("truncated within its header"));
+}
+
+#[test]
+fn damage_to_the_elements_in_an_archive_is_noticed() {
+    let mut file = Cursor::new(Vec::new());
+    write_npz(&mut file, [("x", &Tensor::vector(&[7u8; 8]).into())]).unwrap();
+    let elements = file.get_ref().windows(8).position(|window| window == [7; 8]).unwrap();
+    file.get_mut()[elements] = 0;
+    assert!(read_npz(file).unwrap_err().to_string().contains("checksum"));
+}
+
+#[test]
+fn a_name_that_numpy_would_cut_short_is_refused() {
+    let written = write_npz(Cursor::new(Vec::new()), [("x\0y", &Tensor::scalar(1u8).into())]);
+    assert!(written.unwrap_err().to_string().contains("NUL"));
+}
+
+#[test]
 fn sequences_and_optionals_keep_their_order_and_nesting() {
     let tensor = Datum::from(Tensor::vector(&[1.5f32]));
     let sequence = Datum::Sequence(vec![tensor.clone(); 11]);

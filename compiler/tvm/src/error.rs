@@ -38,6 +38,8 @@ pub enum TvmError {
     #[error(transparent)]
     Io(#[from] io::Error),
 
+    #[error("line {line} is not {encoding}; save the file as UTF-8")]
+    Encoding { line: usize, encoding: &'static str },
     #[error("bad graph JSON: {0}")]
     Json(serde_json::Error),
     #[error("{place} is missing the field {field:?}")]

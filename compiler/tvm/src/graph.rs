@@ -1,9 +1,9 @@
 //! Graphs whose parts are known to agree.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
+use encoding_rs::UTF_8;
 use kiln_tensor::{DType, Shape, Tensor, TensorType};
 
 use crate::attributes::Attributes;
@@ -57,21 +57,21 @@ impl Graph {
         with_file(path.as_ref(), |bytes| Graph::parse(&bytes))
     }
 
-    /// Reads graph JSON.
+    /// Reads graph JSON in UTF-8, or in the UTF-16 that a byte-order mark announces.
     pub fn parse(json: &[u8]) -> Result<Graph> {
-        json::parse(&text(json))
+        let (text, encoding, is_damaged) = UTF_8.decode(json);
+        // Replacing bytes could merge names, or part them from those of the params.
+        if is_damaged && let Some(line) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(TvmError::Encoding { line: line + 1, encoding: encoding.name() });
+        }
+        json::parse(&text)
     }
 
     /// Whether a file begins as graph JSON does, and no ONNX model.
     pub fn is_json(bytes: &[u8]) -> bool {
         const SAMPLE: usize = 256;
-        text(&bytes[..bytes.len().min(SAMPLE)]).trim_start().starts_with('{')
+        UTF_8.decode(&bytes[..bytes.len().min(SAMPLE)]).0.trim_start().starts_with('{')
     }
-}
-
-/// UTF-8, or what a byte order mark says.
-fn text(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
 }
 
 impl Node {

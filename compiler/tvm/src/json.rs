@@ -14,6 +14,9 @@ use crate::dltype::DlType;
 use crate::graph::{Entry, Graph, Kind, Node};
 use crate::{Place, Result, TvmError};
 
+/// The most bytes in the name of a node. Each of its results and readers repeats it.
+const NAME_LIMIT: usize = 1024;
+
 type Object = BTreeMap<String, Value>;
 /// A node, one of its results, and perhaps a version that nothing needs.
 type Reference = Vec<usize>;
@@ -100,6 +103,11 @@ fn resolve(reference: &[usize], earlier: &[Range<usize>], place: &Place, role: &
 }
 
 fn node(json: NodeJson, index: usize, results: &[Range<usize>]) -> Result<Node> {
+    if json.name.as_ref().is_some_and(|name| name.len() > NAME_LIMIT) {
+        return Err(
+            Place::Node { index, name: String::new() }.inconsistent(format!("its name has over {NAME_LIMIT} bytes"))
+        );
+    }
     let place = &Place::Node { index, name: json.name.clone().unwrap_or_default() };
     let (name, op) = (field(json.name, place, "name")?, field(json.op, place, "op")?);
     let operand = |reference: &Reference| resolve(reference, &results[..index], place, "input");

@@ -15,7 +15,7 @@ pub(super) fn escaped(text: &str) -> String {
             '"' | '\\' | '{' | '}' | '|' | '<' | '>' => escaped.extend(['\\', c]),
             '&' => escaped += "&amp;",
             _ if c.is_control() || matches!(c, '\u{FFFE}' | '\u{FFFF}') => {
-                escaped += &c.escape_default().to_string().replace('\\', "\\\\");
+                escaped += &self::escaped(&c.escape_default().to_string());
             }
             _ => escaped.push(c),
         }

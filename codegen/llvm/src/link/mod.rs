@@ -8,7 +8,7 @@ mod wasm;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fmt, fs, io};
+use std::{fmt, fs, io};
 
 use kiln_loops::{Data, Module, Platform, System};
 
@@ -68,7 +68,8 @@ pub fn link(module: &Module, cpus: &impl AsRef<[Cpu]>, artifact: Artifact, path:
         return Err(Error::TooMuchData { bytes, artifact, most: artifact.most_data() });
     }
     let path = path.as_ref();
-    let scratch = tempfile::tempdir().map_err(Error::at(&env::temp_dir()))?;
+    // Beside the output, so that whoever removes a draft's folder removes this too.
+    let scratch = tempfile::tempdir_in(path.parent().unwrap_or(path)).map_err(Error::at(path))?;
     let scratch = scratch.path();
     Compilation::run(module, cpus.as_ref(), |unit| match (artifact, unit.platform.system) {
         (Artifact::Shared, System::Linux) => {

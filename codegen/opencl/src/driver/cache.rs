@@ -64,25 +64,34 @@ impl<'t, 'b> Entry<'t, 'b> {
     /// Replaces the entry at once, so that no other process reads a part of it. If the cache can be written, `make`
     /// gets a function to hand the bytes and their size to.
     pub fn write(&self, make: impl FnOnce(&dyn Fn([Val<'b>; 2]))) {
-        let (b, no) = (self.driver.b, self.driver.b.int(Scalar::Bool, 0));
-        let draft = b.alloca(PATH_SIZE);
-        let create = || {
+        const W_OK: i32 = 2;
+        let (b, draft) = (self.driver.b, self.driver.b.alloca(PATH_SIZE));
+        b.when(self.path.load(Scalar::U8).ne(0), || {
             let length = self.driver.print([draft, b.index(PATH_SIZE)], &format!("%s{DRAFT_SUFFIX}"), &[self.path]);
             self.make_folders(draft, length);
-            vec![b.call("mkstemp", &[draft], Scalar::I32)]
-        };
-        let file = b.branch(self.path.load(Scalar::U8).ne(0), create, || vec![self.driver.int(-1)])[0];
+            let slash = b.call("strrchr", &[draft, self.driver.int(b'/')], Scalar::Ptr);
+            slash.store(b.int(Scalar::U8, 0));
+            let is_writable = b.call("access", &[draft, self.driver.int(W_OK)], Scalar::I32).eq(0);
+            slash.store(b.int(Scalar::U8, b'/'.into()));
+            // Making the bytes takes long, and an interrupt meanwhile must find no draft to leave behind.
+            b.when(is_writable, || make(&|contents| self.store(draft, contents)));
+        });
+    }
+
+    /// Writes a file that is named after the template `draft`, and renames it if it is whole.
+    fn store(&self, draft: Val<'b>, [bytes, size]: [Val<'b>; 2]) {
+        let b = self.driver.b;
+        let header = b.alloca(HEADER_SIZE);
+        header.store(size);
+        header.element(Scalar::I64, 1).store(hash(self.key, [bytes, size]));
+        let file = b.call("mkstemp", &[draft], Scalar::I32);
         b.when(file.ge(0), || {
-            let (header, is_whole) = (b.alloca(HEADER_SIZE), self.driver.spill(no));
-            make(&|[bytes, size]| {
-                header.store(size);
-                header.element(Scalar::I64, 1).store(hash(self.key, [bytes, size]));
-                let write = |from, size| b.call("write", &[file, from, size], Scalar::I64).eq(size);
-                is_whole.store(write(header, b.index(HEADER_SIZE)) & write(bytes, size));
-            });
-            let is_whole = is_whole.load(Scalar::Bool) & b.call("close", &[file], Scalar::I32).eq(0);
+            let write = |from, size| b.call("write", &[file, from, size], Scalar::I64).eq(size);
+            let is_written = write(header, b.index(HEADER_SIZE)) & write(bytes, size);
+            let is_whole = is_written & b.call("close", &[file], Scalar::I32).eq(0);
             let rename = || vec![b.call("rename", &[draft, self.path], Scalar::I32).eq(0)];
-            b.when(!b.branch(is_whole, rename, || vec![no])[0], || _ = b.call("unlink", &[draft], Scalar::I32));
+            let is_stored = b.branch(is_whole, rename, || vec![is_whole])[0];
+            b.when(!is_stored, || _ = b.call("unlink", &[draft], Scalar::I32));
         });
     }
 

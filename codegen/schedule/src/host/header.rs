@@ -8,20 +8,47 @@ use kiln_runtime::abi::{FORMAT, MAX_RANK};
 use kiln_runtime::{Descriptor, Entry, Port, Status};
 use kiln_tensor::{DType, Dim, Symbol};
 use rustc_hash::FxHashMap;
+use serde_json::json;
 
 use super::plan::Plan;
+
+/// Beside `pthread`, those under which an entry point would have a name of the C library's or of the header's.
+const TAKEN_PREFIXES: [&str; 14] = [
+    "aio",
+    "argp",
+    "argz",
+    "cnd",
+    "epoll",
+    "gai",
+    "kiln_kernel",
+    "memfd",
+    "mtx",
+    "sem",
+    "thrd",
+    "timer",
+    "timerfd",
+    "tss",
+];
 
 /// The identifier that begins the exported names of a model.
 pub fn prefix(name: &str) -> String {
     let words = words(name);
-    // A model called `pthread` would export a `pthread_create`.
-    let is_safe = words.starts_with(|c: char| c.is_ascii_alphabetic()) && !words.starts_with("pthread");
+    let is_taken = words.starts_with("pthread") || TAKEN_PREFIXES.contains(&&*words);
+    let is_safe = words.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_taken;
     if is_safe { words } else { self::words(&format!("model_{words}")) }
+}
+
+/// The name of an exported function that does nothing, after all that the header says of the inputs and outputs. The
+/// header's own functions call it, so they do not link with a library that would misread their arguments.
+pub fn signature_symbol(Descriptor { name, inputs, outputs, .. }: &Descriptor) -> String {
+    let describe = |port: &Port| json!([port.name, port.type_text(), port.classes]);
+    let ports = json!([inputs, outputs].map(|ports| ports.iter().map(describe).collect_vec()));
+    format!("{name}_signature_{:.16}", blake3::hash(ports.to_string().as_bytes()).to_hex())
 }
 
 /// The header of the library that runs `plan`, which states `arena_bytes` if there are any.
 pub fn header(plan: &Plan, descriptor: &Descriptor, arena_bytes: Option<usize>) -> String {
-    let statuses = Status::ALL.iter();
+    let (statuses, signature) = (Status::ALL.iter(), signature_symbol(descriptor));
     let dtypes = DType::ALL.iter().filter(|dtype| dtype.is_computable());
     let meaning = |status: &Status| format!("    case {}: return \"{}\";", status.c_name(), status.meaning());
     // The text from the model goes in last, so that nothing in it is taken for a placeholder.
@@ -38,8 +65,12 @@ pub fn header(plan: &Plan, descriptor: &Descriptor, arena_bytes: Option<usize>) 
         ("@OUTPUTS@", plan.outputs.len().to_string()),
         ("@KERNELS@", descriptor.kernels.len().to_string()),
         ("@ARENA_BYTES@", arena_bytes.unwrap_or(0).to_string()),
+        ("@SIGNATURE@", signature.clone()),
         ("@NAME@", descriptor.name.clone()),
-        ("@TYPED_RUN@", class_tables(descriptor) + &TypedRun::new(plan).render(&descriptor.name)),
+        (
+            "@TYPED_RUN@",
+            class_tables(descriptor, &signature) + &TypedRun::new(plan).render(&descriptor.name, &signature),
+        ),
     ];
     let entries = Entry::ALL.iter().chain(Entry::OPTIONAL);
     let lacking = entries.filter(|entry| !descriptor.entry_points.contains(&entry.symbol(&descriptor.name)));
@@ -51,7 +82,7 @@ pub fn header(plan: &Plan, descriptor: &Descriptor, arena_bytes: Option<usize>) 
 }
 
 /// A function that gives the label of a class, for each output that has a table of them.
-fn class_tables(descriptor: &Descriptor) -> String {
+fn class_tables(descriptor: &Descriptor, signature: &str) -> String {
     let mut names = TypedRun::default();
     let table = |port: &Port| {
         let (name, count) = (names.identifier("class", &port.name), port.classes.len());
@@ -59,6 +90,7 @@ fn class_tables(descriptor: &Descriptor) -> String {
             "/* The label of a class in {}, or null. There are {count}. */\n\
              static inline const char *{}_{name}(int64_t index) {{\n    \
              static const char *const labels[] = {{\n        {}\n    }};\n    \
+             {signature}();\n    \
              return index >= 0 && index < {count} ? labels[index] : NULL;\n}}\n\n",
             comment(&format!("{:?}", port.name)),
             descriptor.name,
@@ -126,7 +158,7 @@ impl TypedRun {
         words(&if *count == 1 { format!("{kind}_{name}") } else { format!("{kind}{count}_{name}") })
     }
 
-    fn render(&self, prefix: &str) -> String {
+    fn render(&self, prefix: &str, signature: &str) -> String {
         let sizes = self.sizes.values().map(|name| format!("int64_t {name}"));
         let parameters = [format!("{prefix}_context *context")].into_iter().chain(sizes).chain(self.pointers.clone());
         let inputs = match &self.inputs[..] {
@@ -136,6 +168,7 @@ impl TypedRun {
         let opening = [
             inputs,
             format!("kiln_tensor outputs[{prefix}_OUTPUTS > 0 ? {prefix}_OUTPUTS : 1];"),
+            format!("{signature}();"),
             format!("int status = {prefix}_output_shapes(context, inputs, outputs);"),
             "if (status != KILN_OK) return status;".into(),
         ];

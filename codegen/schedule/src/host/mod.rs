@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use kiln_graph::{Graph, Type};
-use kiln_loops::{Data, Module, System};
+use kiln_loops::{Builder, Data, Linkage, Module, System};
 use kiln_runtime::Descriptor;
 use kiln_runtime::abi::MAX_RANK;
 use kiln_tensor::{Dim, Symbol, TensorType};
@@ -154,6 +154,8 @@ fn assemble(graph: &Graph, variants: Vec<Variant>, name: &str, storage: Storage)
         let modules = programs.into_iter().map(|program| program.module).chain([program.module]).collect();
         program.module = variants::join(modules, &interface);
     }
+    let signature = header::signature_symbol(&program.descriptor);
+    program.module.functions.push(Builder::function(&signature, Linkage::Exported, |_| None));
     program.module.data.extend_from_slice(weights.embedded());
     interface.file.iter().for_each(|file| mapping::add_to(&mut program.module, file));
     Ok(program)
@@ -164,7 +166,8 @@ impl Variant<'_> {
     fn complete(self, graph: &Graph, interface: &Interface, number: usize, weights: &Weights) -> Program {
         let Variant { target, plan, mut module, device } = self;
         let descriptor = describe::descriptor(graph, &plan, &module, target, interface);
-        let descriptor = Descriptor { device: device.map(|(device, _)| device.name.clone()), ..descriptor };
+        let mut descriptor = Descriptor { device: device.map(|(device, _)| device.name.clone()), ..descriptor };
+        descriptor.entry_points.push(header::signature_symbol(&descriptor));
 
         let (messages, system) = (Messages::default(), interface.system);
         let mut table = Table::new(Cell(plan.cells).offset(), weights.addresses(number));

@@ -105,10 +105,8 @@ fn wrong_usage_has_the_status_2() {
 fn text_in_another_encoding_or_with_old_line_ends() {
     let desk = Desk::with(LAYER);
     let text = String::from_utf8(desk.read("model.onnxtxt")).unwrap();
-    desk.write("wide.txt", Vec::from_iter(format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes)));
     desk.write("latin.txt", b"m (float x) => (y) {\n  [\"caf\xE9\"] y = Relu (x)\n}");
     desk.write("old.txt", desk.kiln("opt model.onnxtxt --dialect onnx-std").replace('\n', "\r"));
-    desk.assert_fails("info wide.txt", 1, &["line 1, column 1", "not UTF-8"]);
     desk.assert_fails("info latin.txt", 1, &["line 2, column 8", "not UTF-8"]);
     desk.assert_fails("info old.txt", 1, &["CR alone"]);
     desk.write("official.txt", format!("# a comment\n{text}").replace('\n', "\r"));

@@ -3,8 +3,10 @@
 
 mod compile;
 mod errors;
+mod files;
 mod guidance;
 mod inspect;
+mod names;
 mod opencl;
 mod run;
 mod tvm;

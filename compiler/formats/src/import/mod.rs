@@ -80,13 +80,7 @@ impl Importer<'_> {
         let defaults = self.attributes(&mut proto.attribute_proto).map_err(|problem| place.error(problem))?;
         attributes.extend(defaults.into_iter().map(|(name, default)| (name, Some(default))));
         let value_info = take(&mut proto.value_info);
-        let declared: FxHashMap<&String, _> = value_info.iter().map(|info| (&info.name, info)).collect();
-        let declare = |name: String| match declared.get(&name) {
-            Some(&info) => info.clone(),
-            None => ValueInfoProto { name, ..ValueInfoProto::default() },
-        };
-        let input = take(&mut proto.input).into_iter().map(declare).collect();
-        let output = take(&mut proto.output).into_iter().map(declare).collect();
+        let [input, output] = [&mut proto.input, &mut proto.output].map(|names| declare(take(names), &value_info));
         let (name, node) = (take(&mut proto.name), take(&mut proto.node));
         let mut body = self.graph(GraphProto { name, node, input, output, value_info, ..GraphProto::default() })?;
         let (domain, overload) = (domain(proto.domain.take().unwrap_or_default()), take(&mut proto.overload));
@@ -234,6 +228,13 @@ impl Scope {
         }
         Ok(())
     }
+}
+
+/// Gives each name its declaration, but only once: a list that repeats a name must not multiply it.
+fn declare(names: Vec<String>, declarations: &[ValueInfoProto]) -> Vec<ValueInfoProto> {
+    let mut unused: FxHashMap<&String, _> = declarations.iter().map(|info| (&info.name, info)).collect();
+    let declare = |name| unused.remove(&name).cloned().unwrap_or(ValueInfoProto { name, ..ValueInfoProto::default() });
+    names.into_iter().map(declare).collect()
 }
 
 fn origin(node: &NodeProto) -> Origin {

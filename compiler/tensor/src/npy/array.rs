@@ -3,9 +3,10 @@
 use std::io::{self, Read, Write};
 
 use itertools::Itertools;
-use npyz::{Endianness, Field, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
+use npyz::{Endianness, Field, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 
 use super::NpyError;
+use super::header::Header;
 use crate::{DType, Tensor, TensorError};
 
 /// The element types that NumPy has too, apart from strings.
@@ -46,19 +47,12 @@ impl Array {
     }
 
     pub fn read(mut reader: impl Read) -> Result<Array, NpyError> {
-        let header = NpyHeader::from_reader(&mut reader).map_err(NpyError::Header)?;
-        let unsupported = || NpyError::ElementType(header.dtype().descr());
-        let (field, ty) = match header.dtype() {
-            _ if header.uses_pickled_array() => return Err(NpyError::Pickled),
-            npyz::DType::Plain(ty) => (None, ty),
-            npyz::DType::Record(fields) => match fields.into_iter().exactly_one() {
-                Ok(Field { name, dtype: npyz::DType::Plain(ty) }) => (Some(name), ty),
-                _ => return Err(unsupported()),
-            },
-            _ => return Err(unsupported()),
-        };
+        let Header { field, ty, is_fortran, shape } = Header::read(&mut reader)?;
+        if ty.type_char() == TypeChar::Object {
+            return Err(NpyError::Pickled);
+        }
+        let unsupported = || NpyError::ElementType(format!("'{ty}'"));
         let size = ty.num_bytes().filter(|&size| size > 0).ok_or_else(unsupported)?;
-        let shape = header.shape().iter().map(|&size| size as usize).collect_vec();
         let expected = shape.iter().try_fold(size, |bytes, &size| bytes.checked_mul(size));
         let expected = expected.ok_or_else(|| TensorError::TooLarge(shape.clone()))?;
         let mut data = Vec::new();
@@ -69,7 +63,7 @@ impl Array {
         if ty.endianness() == Endianness::Big {
             data.chunks_mut(word_size(ty.type_char(), size)).for_each(<[u8]>::reverse);
         }
-        if header.order() == Order::Fortran {
+        if is_fortran {
             data = to_row_major(&data, &shape, size);
         }
         let elements = match ty.type_char() {

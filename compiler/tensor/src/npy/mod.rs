@@ -9,6 +9,7 @@
 //! | An optional `x` | 0 or 1, as a scalar `[('optional', '<i8')]`. The item is `x[0]`. |
 
 mod array;
+mod header;
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
@@ -39,7 +40,7 @@ pub enum NpyError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("this is not a .npy file: {0}")]
-    Header(io::Error),
+    Header(&'static str),
     #[error("this is not a whole .npz file: {0}")]
     Archive(ZipError),
     #[error("the data is truncated: it has {found} bytes, but needs {expected}")]
@@ -50,6 +51,8 @@ pub enum NpyError {
     ElementType(String),
     #[error(transparent)]
     Tensor(#[from] TensorError),
+    #[error("NumPy would cut the name {0:?} short at its NUL")]
+    Name(String),
     #[error("the item {0:?} is missing")]
     MissingItem(String),
     #[error("it does not describe a valid {0}")]
@@ -57,7 +60,8 @@ pub enum NpyError {
 }
 
 impl NpyError {
-    fn in_file(self, path: &Path) -> NpyError {
+    /// The same error, naming the file that was being read.
+    pub fn in_file(self, path: &Path) -> NpyError {
         NpyError::InFile { path: path.into(), cause: Box::new(self) }
     }
 
@@ -95,10 +99,12 @@ pub fn read_npz(reader: impl Read + Seek) -> Result<IndexMap<String, Datum>, Npy
     let mut archive = ZipArchive::new(reader).map_err(NpyError::Archive)?;
     let mut arrays = IndexMap::new();
     for position in 0..archive.len() {
-        let entry = archive.by_index(position).map_err(NpyError::Archive)?;
+        let mut entry = archive.by_index(position).map_err(NpyError::Archive)?;
         let name = String::from_utf8_lossy(entry.name_raw());
         let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
-        let array = Array::read(entry).map_err(|error| error.in_array(&name))?;
+        let array = Array::read(&mut entry).map_err(|error| error.in_array(&name))?;
+        // The checksum is compared only at the end of the entry.
+        io::copy(&mut entry, &mut io::sink()).map_err(|error| NpyError::Io(error).in_array(&name))?;
         arrays.insert(name, Some(array));
     }
     // A container's name is a prefix of its items' names, so in this order it takes them before they are reached.
@@ -141,6 +147,9 @@ pub fn write_npz<'v>(
 }
 
 fn write_datum(archive: &mut ZipWriter<impl Write + Seek>, name: &str, value: &Datum) -> Result<(), NpyError> {
+    if name.contains('\0') {
+        return Err(NpyError::Name(name.into()));
+    }
     let container = |kind: &str, items: &'_ [Datum]| Array {
         field: Some(kind.into()),
         elements: Tensor::scalar(items.len() as i64),

@@ -33,6 +33,7 @@ fn other_spellings_of_a_graph_read_alike() {
 #[test]
 fn each_fault_in_a_graph_has_its_error_and_place() {
     assert_error!(Graph::parse(b"{\n\"nodes\": [,]}"), Json, "line 2 column 11");
+    assert_error!(Graph::parse(b"{\n\"caf\xE9\": 1}"), Encoding, "line 2 is not UTF-8");
     for field in ["nodes", "arg_nodes", "heads", "node_row_ptr", "attrs"] {
         assert_error!(without("", field), MissingField, &format!("the graph is missing the field {field:?}"));
     }
@@ -58,6 +59,7 @@ fn parts_of_a_graph_must_agree() {
         ("/nodes/2/inputs/0", json!([0, 1, 0]), "the input [0, 1, 0]"),
         ("/nodes/2/attrs/num_outputs", json!("2"), "num_outputs is 2, but it has 1"),
         ("/nodes/1/name", json!("x"), "the same name"),
+        ("/nodes/1/name", json!("x".repeat(1025)), "node 1: its name has over 1024 bytes"),
         ("/heads/0", json!([3, 0]), "the head [3, 0]"),
         ("/arg_nodes/0", json!(2), "arg_nodes lists 2"),
         ("/node_row_ptr", json!([0, 2, 1, 3]), "node_row_ptr"),

@@ -8,11 +8,10 @@ use kiln::graph::{Model, Type};
 use kiln::opencl::DeviceChoice;
 use kiln::passes::Registry;
 use kiln::tensor::Tensor;
-use kiln::tensor::npy::load_npy;
 use kiln::{Backend, Bindings, Options, Precision, Signature, Values};
 
 use crate::failure::Failure;
-use crate::files::read_values;
+use crate::files::{read_tensor, read_values};
 
 /// What to fix at compile time.
 #[derive(Args)]
@@ -97,7 +96,7 @@ impl Constant {
     fn tensor(&self, declared: &Type) -> kiln::Result<Tensor> {
         let ty = declared.as_tensor();
         let vector = match self {
-            Constant::File(path) => return Ok(load_npy(path)?),
+            Constant::File(path) => return read_tensor(path),
             Constant::Integers(numbers) if ty.is_some_and(|ty| ty.dtype.is_float()) => {
                 Tensor::vector(&numbers.iter().map(|&number| number as f64).collect_vec())
             }

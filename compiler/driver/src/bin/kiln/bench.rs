@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use clap::Args;
 use itertools::Itertools;
+use kiln::formats::Scratch;
 use kiln::graph::Model;
 use kiln::runtime::Library;
 use kiln::tensor::Datum;
@@ -18,7 +19,7 @@ use kiln::{Options, Program, Signature, Values};
 
 use crate::arguments::{BindingArgs, CodeArgs, RunArgs};
 use crate::failure::Failure;
-use crate::files::{is_library, scratch_folder, write_archive};
+use crate::files::{is_library, write_archive};
 use crate::run::specialised;
 use crate::table::table;
 use crate::tvm::{self, Bundle, LibraryArgs};
@@ -132,7 +133,7 @@ fn measure_program(
     threads: usize,
     timing: Timing,
 ) -> Result<Measurement, Failure> {
-    let scratch = scratch_folder()?;
+    let scratch = Scratch::temporary()?;
     let library = scratch.path().join("libmodel.so");
     program.write(&library)?;
     measure(&library, inputs, threads, timing)
@@ -145,7 +146,7 @@ fn measure(library: &Path, inputs: Vec<Datum>, threads: usize, timing: Timing) -
 
 /// Runs `kiln-bench`, whose first arguments say what `code` it times.
 fn measure_apart(code: &[&Path], inputs: &Values, threads: usize, timing: Timing) -> Result<Measurement, Failure> {
-    let scratch = scratch_folder()?;
+    let scratch = Scratch::temporary()?;
     let archive = scratch.path().join("inputs.npz");
     write_archive(inputs, &archive)?;
 

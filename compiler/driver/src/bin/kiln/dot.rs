@@ -6,14 +6,14 @@ use std::process::Command;
 
 use clap::Args;
 use kiln::Options;
-use kiln::formats::write_file;
+use kiln::formats::{Scratch, write_file};
 use kiln::graph::Model;
 use kiln::passes::{Dot, Registry, neighbourhood};
 
 use crate::arguments::{BindingArgs, RunArgs};
 use crate::bench::{Timing, measure_model};
 use crate::failure::Failure;
-use crate::files::{deliver, has_extension, scratch_folder};
+use crate::files::{deliver, has_extension};
 
 /// Draw a model
 #[derive(Args)]
@@ -81,7 +81,7 @@ impl Draw {
 }
 
 fn render(text: &str, format: &str, output: &Path) -> Result<(), Failure> {
-    let scratch = scratch_folder()?;
+    let scratch = Scratch::temporary()?;
     let source = scratch.path().join("model.dot");
     write_file(&source, [text])?;
     let run = Command::new("dot").arg(format!("-T{format}")).arg(source).output();

@@ -15,6 +15,8 @@ use kiln::tvm::TvmError;
 use kiln::{Error, InputError};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
+use crate::table::printable;
+
 const INPUT_FAULT: u8 = 1;
 /// `EX_SOFTWARE` of `sysexits.h`.
 pub const INTERNAL_FAULT: u8 = 70;
@@ -54,10 +56,10 @@ impl Failure {
         if let Some(Error::Functions { path, cause }) = self.error() {
             return Failure::from(cause.clone()).report(path);
         }
-        let mut diagnostic = MietteDiagnostic::new(self.message(source));
-        diagnostic.help = self.help();
-        let text = self.error().filter(|error| line(error).is_some()).and_then(|_| fs::read(source).ok());
-        let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default()).into_owned();
+        let mut diagnostic = MietteDiagnostic::new(printable(&self.message(source)));
+        diagnostic.help = self.help().as_deref().map(printable);
+        let bytes = self.error().filter(|error| line(error).is_some()).and_then(|_| fs::read(source).ok());
+        let text = kiln::grammar::decode(bytes.as_deref().unwrap_or_default()).unwrap_or_default().into_owned();
         diagnostic.labels =
             self.error().and_then(|error| span(error, &text)).map(|span| vec![LabeledSpan::underline(span)]);
         let report = Report::new(diagnostic).with_source_code(NamedSource::new(source.display().to_string(), text));

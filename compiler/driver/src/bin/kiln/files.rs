@@ -1,11 +1,12 @@
 //! The files of inputs and outputs.
 
+use std::fs;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use kiln::formats::{load_datum, save_datum, write_file};
-use kiln::tensor::npy::{load_npy, load_npz, write_npz};
+use kiln::formats::{load_datum, read_file, save_datum, write_file};
+use kiln::tensor::Tensor;
+use kiln::tensor::npy::{read_npy, read_npz, write_npz};
 use kiln::{Error, Signature, Values};
 
 use crate::failure::Failure;
@@ -19,20 +20,24 @@ pub fn is_library(path: &Path) -> bool {
     has_extension(path, "so")
 }
 
-pub fn scratch_folder() -> kiln::Result<tempfile::TempDir> {
-    tempfile::tempdir().map_err(Error::writing(&env::temp_dir()))
+/// The tensor in a `.npy` file.
+pub fn read_tensor(path: &Path) -> kiln::Result<Tensor> {
+    Ok(read_npy(&*read_file(path)?).map_err(|error| error.in_file(path))?)
 }
 
 /// The inputs in an archive or a folder, overridden by those in single files.
 pub fn read_values(signature: &Signature, all: Option<&Path>, files: &[(String, PathBuf)]) -> Result<Values, Failure> {
     let mut values = match all {
         Some(folder) if folder.is_dir() => read_folder(signature, folder)?,
-        Some(archive) => load_npz(archive)?,
+        Some(archive) => read_npz(Cursor::new(read_file(archive)?)).map_err(|error| error.in_file(archive))?,
         None => Values::new(),
     };
     for (name, file) in files {
-        let datum =
-            if has_extension(file, "pb") { load_datum(file, signature.input(name)?)? } else { load_npy(file)?.into() };
+        let datum = if has_extension(file, "pb") {
+            load_datum(file, signature.input(name)?)?
+        } else {
+            read_tensor(file)?.into()
+        };
         values.insert(name.clone(), datum);
     }
     values.keys().try_for_each(|name| signature.input(name).map(drop))?;

@@ -9,6 +9,7 @@ mod dot;
 mod failure;
 mod files;
 mod info;
+mod interrupt;
 mod opt;
 mod progress;
 mod run;
@@ -96,7 +97,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(command.source()),
     };
-    match catch_unwind(|| kiln::on_deep_stack(work)) {
+    let watched =
+        || interrupt::clear_up_on_signals().map_err(kiln::Error::Thread).and_then(|()| kiln::on_deep_stack(work));
+    match catch_unwind(watched) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) => {
             eprintln!("{error}");

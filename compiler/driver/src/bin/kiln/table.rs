@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 /// Lines of cells in aligned columns. `alignment` has `<` or `>` for each.
 pub fn table<const N: usize>(alignment: &[u8; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows = rows.into_iter().collect_vec();
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect_vec();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     // The formatter takes no greater width.
     let widths: [usize; N] = std::array::from_fn(|column| width(column).min(u16::MAX.into()));
@@ -14,6 +14,11 @@ pub fn table<const N: usize>(alignment: &[u8; N], rows: impl IntoIterator<Item =
     };
     let line = |row| itertools::izip!(row, widths, alignment).map(cell).join("  ").trim_end().to_owned() + "\n";
     rows.iter().map(line).collect()
+}
+
+/// Text in which a name from a model cannot command the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' { c.escape_debug().to_string() } else { c.into() }).collect()
 }
 
 /// An amount with a decimal prefix on its unit, as in `11.7 MB`.
