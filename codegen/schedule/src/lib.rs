@@ -5,5 +5,7 @@ mod host;
 pub mod kernels;
 mod target;
 
-pub use host::{Loader, Program, ScheduleError, Storage, WeightsFile, library, offloaded_program, program};
+pub use host::{
+    Feedback, Loader, Program, ScheduleError, StateError, Storage, WeightsFile, library, offloaded_program, program,
+};
 pub use target::{DotProducts, Precision, Target, TargetError};

@@ -53,6 +53,8 @@ pub enum Error {
     NotOpenCl,
     #[error("the `opencl` back end needs a Linux target with one CPU")]
     OpenClTarget,
+    #[error("the `opencl` back end cannot keep state in a context")]
+    OpenClState,
     #[error("{} must end in .so, .a, .o, .lib, .obj or .wasm", .0.display())]
     Artifact(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]

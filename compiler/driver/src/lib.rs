@@ -33,7 +33,7 @@ pub use bindings::{Bindings, inputs_of, specialise};
 pub use data::{Values, distance, numbers, random_tensor};
 pub use error::{Error, InputError, Result};
 pub use kiln_grammar::print;
-pub use kiln_schedule::{Precision, Storage};
+pub use kiln_schedule::{Feedback, Precision, Storage};
 pub use load::{load, load_functions, load_tvm_graph, parse, save};
 pub use observer::{Observer, Step};
 pub use options::{Backend, Options};

@@ -2,7 +2,7 @@
 
 use kiln_opencl::DeviceChoice;
 use kiln_passes::Pipeline;
-use kiln_schedule::{Precision, Storage};
+use kiln_schedule::{Feedback, Precision, Storage};
 
 use crate::Observer;
 
@@ -45,6 +45,8 @@ pub struct Options {
     pub precision: Precision,
     /// Where a native library keeps its weights.
     pub weights: Storage,
+    /// The inputs that outputs of the run before feed. Both leave the signature, and live in each context.
+    pub state: Vec<Feedback>,
     /// What follows the progress of compiling.
     pub observer: Observer,
 }
@@ -60,6 +62,7 @@ impl Default for Options {
             device: DeviceChoice::Best,
             precision: Precision::F32,
             weights: Storage::Auto,
+            state: Vec::new(),
             observer: Observer::default(),
         }
     }

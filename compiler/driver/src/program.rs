@@ -35,7 +35,10 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
     observer.run_passes(&options.passes(), &mut model)?;
     let (scheduled, opencl_source) = observer.during(Step::Schedule, || match &device {
         Some(device) => offload(&model.graph, &targets[0], device, options),
-        None => Ok((kiln_schedule::library(&model.graph, &targets, &options.name, options.precision, weights)?, None)),
+        None => {
+            let Options { name, precision, state, .. } = options;
+            Ok((kiln_schedule::library(&model.graph, &targets, name, *precision, weights, state)?, None))
+        }
     })?;
     Ok(Program { scheduled, opencl_source, native, observer })
 }
@@ -43,6 +46,7 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
 /// The device that the options ask for, and its number if it is one of this machine's.
 fn find_device(options: &Options, targets: &[Target]) -> Result<Option<(Device, Option<usize>)>> {
     match (options.backend, targets) {
+        (Backend::OpenCl, _) if !options.state.is_empty() => Err(Error::OpenClState),
         (Backend::OpenCl, [target]) if target.system() == System::Linux => Ok(Some(options.device.resolve()?)),
         (Backend::OpenCl, _) => Err(Error::OpenClTarget),
         _ if options.device == DeviceChoice::Best => Ok(None),

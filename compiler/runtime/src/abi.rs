@@ -100,6 +100,12 @@ entries! {
         CreateIn "create_in",
         /// `(context) -> bytes`, without an operating system.
         ArenaUsed "arena_used",
+        /// `(context, inputs, length) -> status`, with state.
+        ReserveState "reserve_state",
+        /// `(context)`, with state.
+        Reset "reset",
+        /// `(context, length) -> status`, with state that all grows in place.
+        Truncate "truncate",
     }
 }
 

@@ -4,6 +4,7 @@ use kiln_tensor::{DType, Datum, Tensor};
 
 use crate::abi::RawTensor;
 use crate::flatten::{assemble, flatten};
+use crate::state::as_length;
 use crate::{Context, Entry, Port, RuntimeError, Status};
 
 /// A call with its inputs and outputs in place, so that repeating it neither allocates nor copies.
@@ -30,23 +31,32 @@ impl<'c> Call<'c> {
         }
         call.inputs = call.place(bytemuck::cast_slice(&inputs))?;
         call.outputs = call.allocate(call.output_count() * size_of::<RawTensor>())?;
-        call.context.enter(Entry::OutputShapes, call.inputs, call.outputs)?;
-
-        let mut outputs = call.raw_outputs()?;
-        for output in &mut outputs {
-            if let Some((_, _, bytes)) = layout(output) {
-                output.data = call.allocate(bytes)?;
-            }
+        if descriptor.state.is_empty() {
+            call.place_outputs()?;
         }
-        call.context.machine.write(call.outputs, bytemuck::cast_slice(&outputs))?;
         Ok(call)
     }
 
     /// Runs the model.
     pub fn run(&mut self) -> Result<(), RuntimeError> {
-        let result = self.context.enter(Entry::Run, self.inputs, self.outputs);
+        // The state may change the shapes of the outputs, so each run is left to find room for them.
+        if !self.context.descriptor().state.is_empty() {
+            for output in (self.outputs..).step_by(size_of::<RawTensor>()).take(self.output_count()) {
+                self.context.machine.write(output, bytemuck::bytes_of(&RawTensor::default()))?;
+            }
+        }
+        let result = self.context.enter(Entry::Run, &[self.inputs, self.outputs]);
         self.has_outputs = result.is_ok();
         result
+    }
+
+    /// Allocates and touches the memory that a run will need once the state, if there is any, has grown to `length`.
+    pub fn reserve(&mut self, length: usize) -> Result<(), RuntimeError> {
+        self.has_outputs = false;
+        match self.context.descriptor().exports(Entry::ReserveState) {
+            true => self.context.enter(Entry::ReserveState, &[self.inputs, as_length(length)]),
+            false => self.context.enter(Entry::Reserve, &[self.inputs]),
+        }
     }
 
     /// Copies of the outputs, after a run if the last one failed or there has been none.
@@ -63,6 +73,17 @@ impl<'c> Call<'c> {
             assemble(port, &parts?)
         };
         self.context.descriptor().outputs.iter().map(output).collect()
+    }
+
+    fn place_outputs(&mut self) -> Result<(), RuntimeError> {
+        self.context.enter(Entry::OutputShapes, &[self.inputs, self.outputs])?;
+        let mut outputs = self.raw_outputs()?;
+        for output in &mut outputs {
+            if let Some((_, _, bytes)) = layout(output) {
+                output.data = self.allocate(bytes)?;
+            }
+        }
+        self.context.machine.write(self.outputs, bytemuck::cast_slice(&outputs))
     }
 
     fn output_count(&self) -> usize {

@@ -28,7 +28,7 @@ pub trait Machine: Send {
 pub struct Context {
     pub(crate) machine: Box<dyn Machine>,
     descriptor: Arc<Descriptor>,
-    handle: u64,
+    pub(crate) handle: u64,
     profile: Option<u64>,
 }
 
@@ -88,9 +88,11 @@ impl Context {
         Ok(())
     }
 
-    /// Calls an entry point that takes the inputs and the outputs.
-    pub(crate) fn enter(&mut self, entry: Entry, inputs: u64, outputs: u64) -> Result<(), RuntimeError> {
-        match decode(self.machine.call(entry, &[self.handle, inputs, outputs])?)? {
+    /// Calls an entry point that takes the context and then these arguments, and gives a status.
+    pub(crate) fn enter(&mut self, entry: Entry, args: &[u64]) -> Result<(), RuntimeError> {
+        let mut all = [self.handle; 3];
+        all[1..=args.len()].copy_from_slice(args);
+        match decode(self.machine.call(entry, &all[..=args.len()])?)? {
             Status::Ok => Ok(()),
             status => {
                 let message = self.machine.call(Entry::Error, &[self.handle])?;

@@ -6,6 +6,8 @@ use itertools::Itertools;
 use kiln_tensor::{DType, Dim};
 use serde::{Deserialize, Serialize};
 
+use crate::Entry;
+
 /// What a library takes, gives and does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Descriptor {
@@ -24,6 +26,9 @@ pub struct Descriptor {
     pub inputs: Vec<Port>,
     /// What it gives, in order.
     pub outputs: Vec<Port>,
+    /// What each context keeps from run to run. It is among neither the inputs nor the outputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub state: Vec<StateInfo>,
     /// The size of its weights, as packed.
     pub weight_bytes: u64,
     /// The name of the file beside it that holds them, unless it does so itself.
@@ -36,6 +41,11 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
+    /// Whether it exports a function.
+    pub fn exports(&self, entry: Entry) -> bool {
+        self.entry_points.contains(&entry.symbol(&self.name))
+    }
+
     /// The text that a library carries.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("it holds only strings, numbers and lists")
@@ -82,6 +92,22 @@ impl Port {
         };
         if self.optional { format!("optional({content})") } else { content }
     }
+}
+
+/// An input of the model that one of its outputs feeds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StateInfo {
+    /// The name of the input.
+    pub input: String,
+    /// The name of the output.
+    pub output: String,
+    /// The element type.
+    #[serde(with = "dtype_name")]
+    pub dtype: DType,
+    /// The size of each axis of the input.
+    pub shape: Vec<Extent>,
+    /// The axis along which it grows in place. Without one, each run writes all of it.
+    pub growing_axis: Option<usize>,
 }
 
 /// The size of an axis.

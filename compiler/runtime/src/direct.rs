@@ -13,7 +13,7 @@ impl Context {
         inputs: &[RawTensor],
         outputs: &mut [RawTensor],
     ) -> Result<(), RuntimeError> {
-        self.enter(Entry::OutputShapes, inputs.as_ptr() as u64, outputs.as_mut_ptr() as u64)
+        self.enter(Entry::OutputShapes, &[inputs.as_ptr() as u64, outputs.as_mut_ptr() as u64])
     }
 
     /// C's `NAME_run_tensors`: runs the model with no copy of its inputs or outputs.
@@ -22,6 +22,6 @@ impl Context {
     /// As for [`Context::output_shapes`]. Data that is not null must also be valid for its tensor's type and shape,
     /// and that of an output must be writable.
     pub unsafe fn run_tensors(&mut self, inputs: &[RawTensor], outputs: &mut [RawTensor]) -> Result<(), RuntimeError> {
-        self.enter(Entry::Run, inputs.as_ptr() as u64, outputs.as_mut_ptr() as u64)
+        self.enter(Entry::Run, &[inputs.as_ptr() as u64, outputs.as_mut_ptr() as u64])
     }
 }

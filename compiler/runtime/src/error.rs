@@ -30,6 +30,9 @@ pub enum RuntimeError {
     /// A tensor has more axes than the C API describes.
     #[error("input {0:?} has more than {MAX_RANK} axes")]
     Rank(String),
+    /// The library has no state, or some that a shorter length would not restore.
+    #[error("only a state that all grows in place can be truncated")]
+    CannotTruncate,
     /// The library returned an error code.
     #[error("{message}")]
     Failed { status: Status, message: String },

@@ -17,11 +17,12 @@ mod direct;
 mod error;
 mod flatten;
 mod library;
+mod state;
 
 pub use abi::{Entry, KernelProfile, Status};
 pub use call::Call;
 pub use context::{Context, Machine};
-pub use descriptor::{Cost, Descriptor, Extent, KernelInfo, Port};
+pub use descriptor::{Cost, Descriptor, Extent, KernelInfo, Port, StateInfo};
 pub use error::RuntimeError;
 pub use kiln_tensor as tensor;
 pub use library::Library;

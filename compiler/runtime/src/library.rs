@@ -19,8 +19,8 @@ use crate::{Context, Descriptor, Entry, Machine, RuntimeError, Status};
 pub struct Library {
     _loaded: Arc<libloading::Library>,
     descriptor: Arc<Descriptor>,
-    /// The address of each of [`Entry::ALL`].
-    entries: Arc<[usize]>,
+    /// The address of each entry point that it has, in their order of declaration.
+    entries: Arc<[Option<usize>]>,
 }
 
 impl Library {
@@ -44,8 +44,10 @@ impl Library {
         let json = unsafe {
             CStr::from_ptr(transmute::<usize, extern "C" fn() -> *const c_char>(address(Entry::Descriptor)?)())
         };
-        let descriptor = parse_descriptor(path, json.to_bytes())?.into();
-        let entries = Entry::ALL.iter().copied().map(address).collect::<Result<_, _>>()?;
+        let descriptor: Arc<Descriptor> = parse_descriptor(path, json.to_bytes())?.into();
+        let required = Entry::ALL.iter().map(|&entry| address(entry).map(Some));
+        let optional = Entry::OPTIONAL.iter().map(|&it| descriptor.exports(it).then(|| address(it)).transpose());
+        let entries = required.chain(optional).collect::<Result<_, _>>()?;
         Ok(Library { _loaded: loaded.into(), descriptor, entries })
     }
 
@@ -103,7 +105,8 @@ struct Native {
 impl Machine for Native {
     fn call(&mut self, entry: Entry, args: &[u64]) -> Result<u64, RuntimeError> {
         type P = *mut c_void;
-        let function = self.library.entries[entry as usize];
+        let lacking = || RuntimeError::Fault(format!("it has no entry point {entry:?}"));
+        let function = self.library.entries[entry as usize].ok_or_else(lacking)?;
         // SAFETY: each arm has the type that the header declares, and the context passes only valid addresses.
         unsafe {
             Ok(match (entry, args) {
@@ -119,7 +122,17 @@ impl Machine for Native {
                         as u64
                 }
                 (Entry::Error, &[context]) => transmute::<usize, extern "C" fn(P) -> P>(function)(context as P) as u64,
-                (Entry::Destroy, &[context]) => {
+                (Entry::Reserve, &[context, inputs]) => {
+                    transmute::<usize, extern "C" fn(P, P) -> c_int>(function)(context as P, inputs as P) as u64
+                }
+                (Entry::ReserveState, &[context, inputs, length]) => {
+                    let function = transmute::<usize, extern "C" fn(P, P, i64) -> c_int>(function);
+                    function(context as P, inputs as P, length as i64) as u64
+                }
+                (Entry::Truncate, &[context, length]) => {
+                    transmute::<usize, extern "C" fn(P, i64) -> c_int>(function)(context as P, length as i64) as u64
+                }
+                (Entry::Destroy | Entry::Reset, &[context]) => {
                     transmute::<usize, extern "C" fn(P)>(function)(context as P);
                     0
                 }

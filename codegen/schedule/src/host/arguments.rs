@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::failure::{DTYPE, Messages, NUMBER, plain, status};
 use super::launch::Table;
-use super::layout::{CELL_SIZE, capacity};
+use super::layout::capacity;
 use super::memory::{self, TOO_LARGE};
 use super::offload::Offload;
 use super::plan::{Input, Output, Plan};
@@ -26,17 +26,19 @@ pub enum Mode {
     Run,
 }
 
-/// Calls the main function, and gives its status.
-pub fn call_main<'b>(context: Val<'b>, inputs: Val<'b>, outputs: Val<'b>, mode: Mode) -> Val<'b> {
-    let b = context.builder();
-    b.call(MAIN, &[context, inputs, outputs, b.index(mode as i64)], Scalar::I32)
+/// Calls the main function with `[context, inputs, outputs]`, and gives its status. Short of a run, a `length` may stand
+/// in for that of the state.
+pub fn call_main<'b>(pointers: [Val<'b>; 3], mode: Mode, length: Option<Val<'b>>) -> Val<'b> {
+    let b = pointers[0].builder();
+    let length = length.map_or(b.index(NO_SIZE), |length| length.max(0).min(Dim::LIMIT));
+    b.call(MAIN, &[&pointers[..], &[b.index(mode as i64), length]].concat(), Scalar::I32)
 }
 
-/// `(context, inputs, outputs, mode) -> status`
+/// `(context, inputs, outputs, mode, length) -> status`
 pub fn main_function(plan: &Plan, offload: Option<&Offload>, messages: &Messages, table: &mut Table) -> Function {
     Builder::function(MAIN, Linkage::Internal, |b| {
         let [context, inputs, outputs] = [Scalar::Ptr; 3].map(|ty| b.param(ty));
-        let mode = b.param(Scalar::I64);
+        let [mode, length] = [Scalar::I64; 2].map(|ty| b.param(ty));
         let is = |wanted: Mode| mode.eq(wanted as i64);
         let success = status(b, Status::Ok);
         b.when(context.eq(0), || b.ret(Some(status(b, Status::Argument))));
@@ -50,6 +52,7 @@ pub fn main_function(plan: &Plan, offload: Option<&Offload>, messages: &Messages
         let outputs = || plan.outputs.iter().zip(Argument::array(outputs));
 
         let spans = emitter.read_inputs(inputs, is(Mode::Run));
+        emitter.read_state(length);
         plan.facts.iter().for_each(|fact| emitter.check(fact));
         for output in plan.outputs.iter().filter(|output| output.is_foreseen()) {
             emitter.limit_size(&format!("output {:?}", output.name), &output.tensor.ty);
@@ -67,11 +70,13 @@ pub fn main_function(plan: &Plan, offload: Option<&Offload>, messages: &Messages
                 for output in plan.outputs.iter().filter(|output| output.is_foreseen()) {
                     memory::reserve(context, output.cells[0].of(context), emitter.bytes(&output.tensor.ty));
                 }
+                emitter.reserve_state();
             });
             b.ret(Some(success));
         });
 
         outputs().for_each(|(output, argument)| emitter.place_output(output, argument, spans));
+        emitter.place_state();
         offload.inspect(|offload| offload.upload_inputs(&emitter));
         emitter.steps(&plan.steps);
         // Any output may be an input, so all are complete before the first is copied over one.
@@ -79,6 +84,7 @@ pub fn main_function(plan: &Plan, offload: Option<&Offload>, messages: &Messages
             Some(offload) => offload.download_outputs(&emitter),
             None => plan.outputs.iter().map(|output| emitter.deliver(&output.tensor, output.destination)).collect(),
         };
+        emitter.commit_state();
         outputs().zip(complete).for_each(|((output, argument), pointer)| emitter.hand_over(output, argument, pointer));
         Some(success)
     })
@@ -209,7 +215,8 @@ impl<'b> Emitter<'_, 'b> {
     fn place_output(&mut self, output: &Output, argument: Argument<'b>, inputs: Spans<'b>) {
         let (b, context, ty) = (self.b, self.context, &output.tensor.ty);
         let [cell, spare] = output.cells.map(|cell| cell.of(context));
-        let vacate_cell = || b.when(inputs.overlap(cell, capacity(cell).load(Scalar::I64)), || swap_cells(cell, spare));
+        let vacate_cell =
+            || b.when(inputs.overlap(cell, capacity(cell).load(Scalar::I64)), || memory::swap(cell, spare));
         let place = if output.is_foreseen() {
             let (data, bytes) = (argument.data().load(Scalar::Ptr), self.bytes(ty));
             self.nested(|this| {
@@ -258,13 +265,4 @@ impl<'b> Emitter<'_, 'b> {
 
 fn expectation(subject: &str, ty: &TensorType) -> String {
     format!("{subject} must be {}", plain(ty))
-}
-
-fn swap_cells<'b>(first: Val<'b>, second: Val<'b>) {
-    for word in (0..CELL_SIZE).step_by(Scalar::I64.size()) {
-        let [a, b] = [first, second].map(|cell| cell.offset(word));
-        let held = a.load(Scalar::I64);
-        a.store(b.load(Scalar::I64));
-        b.store(held);
-    }
 }

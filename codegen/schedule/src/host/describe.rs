@@ -5,12 +5,13 @@ use std::sync::Arc;
 use kiln_graph::Graph;
 use kiln_loops::Module;
 use kiln_runtime::abi::FORMAT;
-use kiln_runtime::{Descriptor, Extent, KernelInfo, Port};
+use kiln_runtime::{Descriptor, Extent, KernelInfo, Port, StateInfo};
 use kiln_tensor::TensorType;
 use rustc_hash::FxHashMap;
 
 use super::entry::Interface;
 use super::plan::{KernelLaunch, Plan};
+use super::state::State;
 use crate::Target;
 use crate::kernels::Argument;
 
@@ -28,6 +29,7 @@ pub fn descriptor(graph: &Graph, plan: &Plan, kernels: &Module, target: &Target,
         name: interface.prefix.clone(),
         inputs: ports(graph, inputs),
         outputs: ports(graph, outputs),
+        state: state(&plan.state),
         weight_bytes: kernels.data.iter().map(|data| data.size as u64).sum(),
         weights_file: interface.file.as_ref().map(|file| file.name.clone()),
         arena_bytes: slots.map(|slot| slot.estimate).fold(0, u64::saturating_add),
@@ -54,6 +56,18 @@ fn ports<'p>(graph: &Graph, mut tensors: impl Iterator<Item = (&'p Arc<str>, &'p
         })
     };
     std::iter::from_fn(next).collect()
+}
+
+fn state(state: &State) -> Vec<StateInfo> {
+    let axes = state.growing_axes();
+    let pairs = state.pairs.iter().enumerate().map(|(position, pair)| StateInfo {
+        input: pair.name.to_string(),
+        output: pair.output_name.to_string(),
+        dtype: pair.takes.dtype,
+        shape: pair.takes.shape.iter().map(Extent::from).collect(),
+        growing_axis: axes.get(&position).copied(),
+    });
+    pairs.collect()
 }
 
 fn kernel_info(

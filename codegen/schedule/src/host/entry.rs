@@ -14,7 +14,7 @@ use super::layout::{
 use super::offload::Offload;
 use super::plan::Cell;
 use super::weights::WeightsFile;
-use super::{mapping, memory, pool, region, system};
+use super::{mapping, memory, pool, region, state, system};
 
 /// The name of the data that holds the descriptor.
 pub const DESCRIPTOR: &str = "host.descriptor";
@@ -26,6 +26,8 @@ pub struct Interface {
     pub prefix: String,
     pub system: System,
     pub file: Option<WeightsFile>,
+    pub has_state: bool,
+    pub can_truncate: bool,
 }
 
 impl Interface {
@@ -37,6 +39,8 @@ impl Interface {
             Entry::CreateWith => self.system.has_threads(),
             Entry::CreateFrom => self.file.is_some(),
             Entry::CreateIn | Entry::ArenaUsed => is_freestanding,
+            Entry::Reset | Entry::ReserveState => self.has_state,
+            Entry::Truncate => self.can_truncate,
             _ => true,
         };
         Entry::ALL.iter().chain(Entry::OPTIONAL).copied().filter(exists).collect()
@@ -51,6 +55,8 @@ pub struct Entries<'a> {
     /// A multiple of [`LINE`].
     pub context_size: usize,
     pub cells: usize,
+    /// How many of the first cells hold the state.
+    pub lasting_cells: usize,
     /// The functions that finish setting up a new context.
     pub initialisers: &'a [Arc<str>],
     pub offload: Option<&'a Offload<'a>>,
@@ -72,15 +78,12 @@ impl Entries<'_> {
                     Some(b.branch(context.eq(0), || vec![b.index(0)], || vec![REGION_USED.get(context)])[0])
                 }
                 Entry::Destroy => unless_null(pointer(), |context| self.destroy(context)),
-                Entry::Run => Some(self.main(pointer(), pointer(), pointer(), Mode::Run)),
-                Entry::OutputShapes => Some(call_main(pointer(), pointer(), pointer(), Mode::OutputShapes)),
-                Entry::Reserve => {
-                    let context = pointer();
-                    propagate(self.main(context, pointer(), null, Mode::Reserve));
-                    // Touching the pages now spares the first run their faults.
-                    self.for_each_cell(context, memory::clear);
-                    Some(status(b, Status::Ok))
-                }
+                Entry::Run => Some(self.main([pointer(), pointer(), pointer()], Mode::Run, None)),
+                Entry::OutputShapes => Some(call_main([pointer(), pointer(), pointer()], Mode::OutputShapes, None)),
+                Entry::Reserve => Some(self.reserve(pointer(), pointer(), None)),
+                Entry::ReserveState => Some(self.reserve(pointer(), pointer(), Some(b.param(Scalar::I64)))),
+                Entry::Reset => unless_null(pointer(), state::call_reset),
+                Entry::Truncate => Some(state::call_truncate(pointer(), b.param(Scalar::I64))),
                 Entry::Error => {
                     let context = pointer();
                     Some(context.eq(0).select(b.address(NO_CONTEXT), MESSAGE.of(context)))
@@ -92,9 +95,16 @@ impl Entries<'_> {
     }
 
     /// Calls the main function in a mode that may give a device commands.
-    fn main<'b>(&self, context: Val<'b>, inputs: Val<'b>, outputs: Val<'b>, mode: Mode) -> Val<'b> {
-        let status = call_main(context, inputs, outputs, mode);
+    fn main<'b>(&self, pointers @ [context, ..]: [Val<'b>; 3], mode: Mode, length: Option<Val<'b>>) -> Val<'b> {
+        let status = call_main(pointers, mode, length);
         self.offload.map_or(status, |offload| offload.settle(context, status))
+    }
+
+    fn reserve<'b>(&self, context: Val<'b>, inputs: Val<'b>, length: Option<Val<'b>>) -> Val<'b> {
+        propagate(self.main([context, inputs, context.like(0)], Mode::Reserve, length));
+        // Touching the pages now spares the first run their faults.
+        self.for_each_cell(context, Cell(self.lasting_cells), memory::clear);
+        status(context.builder(), Status::Ok)
     }
 
     /// Makes a context on the heap, with the weights at `path` if they are in a file.
@@ -165,17 +175,17 @@ impl Entries<'_> {
         }
         self.offload.inspect(|offload| offload.close(context));
         self.interface.file.iter().for_each(|file| mapping::unmap(context, file));
-        self.for_each_cell(context, |memory, _| b.call_void("free", &[memory]));
+        self.for_each_cell(context, Cell(0), |memory, _| b.call_void("free", &[memory]));
         b.call_void("free", &[context]);
     }
 
-    /// Visits the memory of every cell, with its size.
-    fn for_each_cell<'b>(&self, context: Val<'b>, visit: impl Fn(Val<'b>, Val<'b>)) {
+    /// Visits the memory of the scratch cell and of those from `first` on, with its size.
+    fn for_each_cell<'b>(&self, context: Val<'b>, first: Cell, visit: impl Fn(Val<'b>, Val<'b>)) {
         let visit = |cell: Val<'b>| visit(cell.load(Scalar::Ptr), capacity(cell).load(Scalar::I64));
         visit(SCRATCH.of(context));
         context
             .builder()
-            .for_range(Cell(0).offset(), Cell(self.cells).offset(), CELL_SIZE, |at| visit(context.offset(at)));
+            .for_range(first.offset(), Cell(self.cells).offset(), CELL_SIZE, |at| visit(context.offset(at)));
     }
 }
 

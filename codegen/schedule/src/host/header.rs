@@ -73,7 +73,7 @@ pub fn header(plan: &Plan, descriptor: &Descriptor, arena_bytes: Option<usize>) 
         ),
     ];
     let entries = Entry::ALL.iter().chain(Entry::OPTIONAL);
-    let lacking = entries.filter(|entry| !descriptor.entry_points.contains(&entry.symbol(&descriptor.name)));
+    let lacking = entries.filter(|&&entry| !descriptor.exports(entry));
     let mut unwanted = lacking.map(|entry| entry.symbol("@NAME@") + "(").collect_vec();
     unwanted.extend(arena_bytes.is_none().then(|| "@ARENA_BYTES@".into()));
     let paragraphs = include_str!("header.h.in").split_inclusive("\n\n");

@@ -24,6 +24,10 @@ export interface Model {
   readonly descriptor: Record<string, unknown>;
   /** Runs the model on the calling thread. The outputs are the caller's to keep. */
   run(inputs: Inputs): Outputs;
+  /** Takes the state, if it was compiled with any, back to its start. */
+  reset(): void;
+  /** Keeps only the first entries of a state that grows in place. */
+  truncate(length: number): void;
 }
 
 /** Loads the module at a URL or in some bytes, or else the one beside this file. */

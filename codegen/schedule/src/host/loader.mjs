@@ -77,9 +77,21 @@ class Model {
     const output = (position) => this.#tensors + (MODEL.inputs.length + position) * MODEL.layout.size;
     MODEL.outputs.forEach((_, position) => this.#view.setUint32(output(position), 0, true));
 
-    const status = this.#exports.run_tensors(this.#context, this.#tensors, output(0));
-    if (status !== 0) throw new KilnError(status, this.#text(this.#exports.error(this.#context)));
+    this.#check(this.#exports.run_tensors(this.#context, this.#tensors, output(0)));
     return Object.fromEntries(MODEL.outputs.map((port, position) => [port.name, this.#read(port, output(position))]));
+  }
+
+  reset() {
+    this.#exports.reset?.(this.#context);
+  }
+
+  truncate(length) {
+    if (!this.#exports.truncate) throw new TypeError("the model has no state that can be truncated");
+    this.#check(this.#exports.truncate(this.#context, BigInt(length)));
+  }
+
+  #check(status) {
+    if (status !== 0) throw new KilnError(status, this.#text(this.#exports.error(this.#context)));
   }
 
   #write(position, tensor) {

@@ -6,7 +6,7 @@ use kiln_runtime::Status;
 use kiln_tensor::{Atom, Dim};
 
 use super::failure::{Messages, NUMBER, propagate, status};
-use super::layout::{SCRATCH, SCRATCH_STRIDE, THREADS, capacity};
+use super::layout::{CELL_SIZE, SCRATCH, SCRATCH_STRIDE, THREADS, capacity};
 use super::region;
 
 /// What every size is a multiple of and every allocation is aligned to.
@@ -58,6 +58,28 @@ pub fn reserve<'b>(context: Val<'b>, cell: Val<'b>, bytes: Val<'b>) -> Val<'b> {
     grow(context, cell, bytes, context.builder().index(0))
 }
 
+/// What to allocate for `bytes` that have outgrown a cell. Growing by half keeps the cost linear when sizes creep up.
+pub fn with_headroom<'b>(cell: Val<'b>, bytes: Val<'b>) -> Val<'b> {
+    bytes.max(capacity(cell).load(Scalar::I64) * 3 / 2)
+}
+
+/// Exchanges the memory of two cells.
+pub fn swap<'b>(first: Val<'b>, second: Val<'b>) {
+    for word in (0..CELL_SIZE).step_by(Scalar::I64.size()) {
+        let [a, b] = [first, second].map(|cell| cell.offset(word));
+        let held = a.load(Scalar::I64);
+        a.store(b.load(Scalar::I64));
+        b.store(held);
+    }
+}
+
+/// Frees the memory of a cell, which is then empty.
+pub fn release(cell: Val) {
+    let b = cell.builder();
+    b.call_void("free", &[cell.load(Scalar::Ptr)]);
+    clear(cell, b.index(CELL_SIZE));
+}
+
 /// Gives each part at least `bytes` of scratch memory. A part keeps its place from launch to launch, and so its cache.
 pub fn reserve_scratch<'b>(context: Val<'b>, bytes: Val<'b>) {
     context.builder().when(SCRATCH_STRIDE.get(context).lt(bytes), || {
@@ -87,8 +109,7 @@ pub fn grow_function(messages: &Messages, system: System) -> Function {
         let too_large = "these shapes need 2^47 bytes of memory or more";
         messages.require(context, bytes.lt(TOO_LARGE), Status::TooLarge, too_large, &[]);
 
-        // Growing by half keeps the cost linear when sizes creep up.
-        let wanted = bytes.max(capacity(cell).load(Scalar::I64) * 3 / 2);
+        let wanted = with_headroom(cell, bytes);
         let is_huge = if system == System::Linux { wanted.ge(HUGE_PAGE) } else { b.int(Scalar::Bool, 0) };
         let alignment = is_huge.select(b.index(HUGE_PAGE), ALIGNMENT);
         let size = round_up(wanted, alignment);

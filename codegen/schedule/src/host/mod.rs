@@ -22,6 +22,7 @@ mod plan;
 mod planner;
 mod pool;
 mod region;
+mod state;
 mod steps;
 mod system;
 mod variants;
@@ -42,7 +43,9 @@ use self::launch::Table;
 use self::layout::LINE;
 pub use self::loader::Loader;
 use self::offload::Offload;
-use self::plan::{Cell, Plan};
+use self::plan::Plan;
+use self::state::State;
+pub use self::state::{Feedback, StateError};
 use self::weights::Weights;
 pub use self::weights::{Storage, WeightsFile};
 use crate::device::{Device, DeviceCode, DeviceKernels};
@@ -71,6 +74,8 @@ pub enum ScheduleError {
     Arity(&'static str),
     #[error("only a library for Linux can keep its weights in a file")]
     WeightsFile,
+    #[error(transparent)]
+    State(#[from] Box<StateError>),
 }
 
 /// A whole library, ready for a back end.
@@ -90,11 +95,11 @@ pub struct Program {
 
 /// The program that runs a graph of core operators. Its exported names begin with `name`, made into an identifier.
 pub fn program(graph: &Graph, target: &Target, name: &str, precision: Precision) -> Result<Program, ScheduleError> {
-    library(graph, std::slice::from_ref(target), name, precision, Storage::Embedded)
+    library(graph, std::slice::from_ref(target), name, precision, Storage::Embedded, &[])
 }
 
 /// As [`program`], with code for each of some CPUs of one platform. It runs that of the last which it can, and each
-/// function names its own by [`Function::cpu`](kiln_loops::Function::cpu).
+/// function names its own by [`Function::cpu`](kiln_loops::Function::cpu). Its contexts keep `state` from run to run.
 ///
 /// # Panics
 /// If there is no target.
@@ -104,10 +109,12 @@ pub fn library(
     name: &str,
     precision: Precision,
     storage: Storage,
+    state: &[Feedback],
 ) -> Result<Program, ScheduleError> {
-    let variant = |target| {
+    let (state, graph) = &State::of(graph, state).map_err(Box::new)?;
+    let variant = |target| -> Result<_, ScheduleError> {
         let mut kernels = Kernels::new(target, precision);
-        let plan = planner::plan(graph, &mut kernels, None)?;
+        let plan = planner::plan(graph, state, &mut kernels, None)?;
         Ok(Variant { target, plan, module: kernels.finish(), device: None })
     };
     assemble(graph, targets.iter().map(variant).collect::<Result<_, _>>()?, name, storage)
@@ -124,7 +131,7 @@ pub fn offloaded_program(
     storage: Storage,
 ) -> Result<(Program, DeviceCode), ScheduleError> {
     let (mut kernels, mut offloaded) = (Kernels::new(target, precision), DeviceKernels::new(device, target, precision));
-    let plan = planner::plan(graph, &mut kernels, Some(&mut offloaded))?;
+    let plan = planner::plan(graph, &State::default(), &mut kernels, Some(&mut offloaded))?;
     let (mut module, (code, weights)) = (kernels.finish(), offloaded.finish());
     module.data.extend(weights);
     let variant = Variant { target, plan, module, device: Some((device, &code)) };
@@ -145,7 +152,9 @@ fn assemble(graph: &Graph, variants: Vec<Variant>, name: &str, storage: Storage)
     let (prefix, system) = (header::prefix(name), variants[0].target.system());
     let data = variants.iter().map(|variant| &variant.module.data[..]).collect_vec();
     let weights = Weights::new(&data, storage, system, &prefix)?;
-    let interface = Interface { prefix, system, file: weights.file.clone() };
+    let Plan { held, state, .. } = &variants[0].plan;
+    let (has_state, can_truncate) = (!held.is_empty(), state.can_truncate());
+    let interface = Interface { prefix, system, file: weights.file.clone(), has_state, can_truncate };
 
     let complete = |(number, variant): (usize, Variant)| variant.complete(graph, &interface, number, &weights);
     let mut programs = variants.into_iter().enumerate().map(complete).collect_vec();
@@ -170,18 +179,20 @@ impl Variant<'_> {
         descriptor.entry_points.push(header::signature_symbol(&descriptor));
 
         let (messages, system) = (Messages::default(), interface.system);
-        let mut table = Table::new(Cell(plan.cells).offset(), weights.addresses(number));
+        let mut table = Table::new(state::end_of_words(&plan), weights.addresses(number));
         let offload = device.map(|(device, code)| Offload::new(&plan, &module, code, device.kind, &mut table));
         module.data.clear();
         let offload = offload.as_ref().inspect(|offload| offload.add_to(&mut module, &mut table));
         module.functions.push(arguments::main_function(&plan, offload, &messages, &mut table));
         module.functions.push(memory::grow_function(&messages, system));
         module.functions.extend(pool::functions(system).into_iter().chain(system::functions(system)));
+        module.functions.extend(state::functions(&plan, &messages));
         messages.add_to(&mut module);
 
         let context_size = table.context_size().next_multiple_of(LINE);
         let initialisers = &table.add_to(&mut module, system);
-        let entries = Entries { interface, variant: number, context_size, cells: plan.cells, initialisers, offload };
+        let (cells, lasting_cells) = (plan.cells, plan.state.lasting_cells());
+        let entries = Entries { interface, variant: number, context_size, cells, lasting_cells, initialisers, offload };
         module.functions.extend(interface.entries().into_iter().map(|entry| entries.function(entry)));
         module.data.push(Data::new(DESCRIPTOR, descriptor.to_json() + "\0"));
         module.data.push(Data::new(NO_CONTEXT, "there is no context\0"));

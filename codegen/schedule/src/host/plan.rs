@@ -6,6 +6,7 @@ use kiln_graph::{Fact, Origin};
 use kiln_tensor::{Dim, Symbol, TensorType};
 
 use super::arena::Slot;
+use super::state::State;
 use crate::kernels::{Argument, Launch};
 
 /// A whole run.
@@ -17,6 +18,9 @@ pub struct Plan {
     /// What follows the checks of the arguments and the opening of the first segment.
     pub steps: Vec<Step>,
     pub outputs: Vec<Output>,
+    pub state: State,
+    /// One for each pair of the state.
+    pub held: Vec<Held>,
     /// The home of each [`Buffer`].
     pub homes: Vec<Home>,
     pub segments: Vec<Segment>,
@@ -93,6 +97,13 @@ impl Output {
     }
 }
 
+/// An input that is not the caller's, and the output that becomes it.
+pub struct Held {
+    pub input: Input,
+    pub next: Placed,
+    pub destination: Destination,
+}
+
 pub struct KernelLaunch {
     pub launch: Launch,
     /// Which kernel of the device it runs, unless it is native code.
@@ -118,6 +129,8 @@ pub enum Step {
     Check(Fact),
     /// Makes room for a segment.
     Open(usize),
+    /// Makes room for the new entries of one of the state's caches.
+    Extend(usize),
     /// Runs one of [`Plan::launches`].
     Launch(usize),
     /// Binds a symbol to the `int64` in a buffer.

@@ -11,20 +11,21 @@ use super::ScheduleError;
 use super::arena::{self, Lifetime};
 use super::overwrite::overwritten;
 use super::plan::{
-    Buffer, Carried, Cell, Destination, Home, If, Input, KernelLaunch, Loop, Output, Placed, Plan, Room, Segment,
+    Buffer, Carried, Cell, Destination, Held, Home, If, Input, KernelLaunch, Loop, Output, Placed, Plan, Room, Segment,
     Stacked, Step,
 };
+use super::state::State;
 use crate::device::DeviceKernels;
 use crate::kernels::{Argument, Kernels};
 
 type Result<T> = std::result::Result<T, ScheduleError>;
 
 /// Plans a run of `graph`, adding its kernels and constants to `kernels`, but for those that a device takes.
-pub fn plan(graph: &Graph, kernels: &mut Kernels, device: Option<&mut DeviceKernels>) -> Result<Plan> {
+pub fn plan(graph: &Graph, state: &State, kernels: &mut Kernels, device: Option<&mut DeviceKernels>) -> Result<Plan> {
     let mut planner = Planner {
         kernels,
         device,
-        plan: Plan::default(),
+        plan: Plan { state: state.clone(), cells: 2 * state.lasting_cells(), ..Plan::default() },
         lifetimes: Vec::new(),
         time: 0,
         symbols: FxHashMap::default(),
@@ -32,7 +33,7 @@ pub fn plan(graph: &Graph, kernels: &mut Kernels, device: Option<&mut DeviceKern
         merges: FxHashMap::default(),
         destinations: 0,
     };
-    planner.main(graph)?;
+    planner.main(graph, state)?;
     Ok(planner.finish())
 }
 
@@ -61,12 +62,15 @@ struct Scope<'g> {
     /// The facts that are not yet checked, each under one of the symbols that it lacks.
     waiting: FxHashMap<Symbol, Vec<&'g Fact>>,
     bound: Vec<Symbol>,
+    /// The nodes that write into one of the state's caches.
+    writers: FxHashMap<NodeId, usize>,
 }
 
 impl<'g> Scope<'g> {
     fn new(graph: &'g Graph) -> Scope<'g> {
         let buffers = vec![None; graph.value_count()];
-        Scope { graph, buffers, steps: Vec::new(), waiting: FxHashMap::default(), bound: Vec::new() }
+        let (steps, waiting, bound, writers) = Default::default();
+        Scope { graph, buffers, steps, waiting, bound, writers }
     }
 
     fn define(&mut self, values: impl IntoIterator<Item = Value>, buffers: impl IntoIterator<Item = Buffer>) {
@@ -77,10 +81,12 @@ impl<'g> Scope<'g> {
 }
 
 impl Planner<'_> {
-    fn main(&mut self, graph: &Graph) -> Result<()> {
-        let mut scope = Scope::new(graph);
+    fn main(&mut self, graph: &Graph, state: &State) -> Result<()> {
+        let mut scope = Scope { writers: state.writers.clone(), ..Scope::new(graph) };
         let first = self.segment();
-        for value in graph.inputs() {
+        self.symbols.extend(state.sizes.keys().map(|symbol| (symbol.clone(), first)));
+        let (mut pairs, mut fed) = (state.pairs.iter().peekable(), Vec::new());
+        for (position, value) in graph.inputs().enumerate() {
             let (name, ty) = (graph[value].name.clone(), port_type(graph, value)?);
             if let Some(dim) = ty.shape.iter().find(|dim| dim.as_usize().is_none() && dim.as_symbol().is_none()) {
                 return Err(ScheduleError::InputDim { name, dim: dim.clone() });
@@ -92,11 +98,18 @@ impl Planner<'_> {
             };
             let tensor = if self.device.is_some() { self.planned(ty)? } else { self.given(ty) };
             scope.define([value], [tensor.buffer]);
-            self.plan.inputs.push(Input { name, tensor, default });
+            let is_fed = pairs.next_if(|pair| pair.position == position).is_some();
+            if is_fed { &mut fed } else { &mut self.plan.inputs }.push(Input { name, tensor, default });
         }
         self.plan.facts = self.ready_facts(&mut scope, &graph.facts);
 
-        for (port, tensor) in graph.outputs.iter().zip(self.nodes(&mut scope, &[])?) {
+        let mut outputs = self.nodes(&mut scope, &[])?;
+        for (input, next) in fed.into_iter().zip(outputs.split_off(outputs.len() - state.pairs.len())) {
+            let destination = self.direct(next.buffer, Buffer(0));
+            self.plan.held.push(Held { input, next, destination });
+        }
+        scope.steps.extend(state.facts.iter().cloned().map(Step::Check));
+        for (port, tensor) in graph.outputs.iter().zip(outputs) {
             let shape = port_type(graph, port.value)?.shape;
             let foreseen = shape.iter().map(|dim| Ok(self.segment_of(dim)? == first)).collect::<Result<_>>()?;
             let (destination, cells) = (self.direct_on_host(tensor.buffer, Buffer(0)), [self.cell(), self.cell()]);
@@ -142,8 +155,11 @@ impl Planner<'_> {
         let types: Vec<TensorType> = graph.results(id).map(|value| tensor_type(graph, value)).try_collect()?;
         let inputs = node.inputs().collect_vec();
         let overwritten = overwritten(graph, id).filter(|_| self.device.is_none());
+        let cache = scope.writers.get(&id).copied();
+        cache.inspect(|&cache| self.extend(scope, cache));
         let place = |ty| match overwritten {
             Some(slot) => Ok(Placed { ty, ..self.read(scope, inputs[slot])? }),
+            None if cache.is_some() => Ok(self.given(ty)),
             None => self.planned(ty),
         };
         let results: Vec<Placed> = types.into_iter().map(place).try_collect()?;
@@ -175,6 +191,15 @@ impl Planner<'_> {
             origins: node.origins.clone(),
         });
         Ok(())
+    }
+
+    /// Makes room for the new entries of a cache, unless that has been done.
+    fn extend(&mut self, scope: &mut Scope, cache: usize) {
+        let [_, capacity] = self.plan.state.caches[cache].capacities.clone();
+        if !self.symbols.contains_key(&capacity) {
+            scope.steps.push(Step::Extend(cache));
+            self.bind(scope, [capacity]);
+        }
     }
 
     fn branch(&mut self, scope: &mut Scope, id: NodeId, op: &kiln_graph::If) -> Result<()> {

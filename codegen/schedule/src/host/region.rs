@@ -36,14 +36,16 @@ pub fn bound(plan: &Plan, context_size: usize) -> Option<usize> {
         Some(most.next_multiple_of(ALIGNMENT as usize))
     }
 
-    // Any other cell is one that grows during a loop.
-    if plan.cells != plan.segments.len() + plan.outputs.iter().map(|output| output.cells.len()).sum::<usize>() {
+    // Any other cell is one that grows during a loop, or a cache's.
+    let output_cells: usize = plan.outputs.iter().map(|output| output.cells.len()).sum();
+    if plan.cells != plan.segments.len() + output_cells + 2 * plan.state.carried.len() {
         return None;
     }
     let slots = plan.segments.iter().flat_map(|segment| &segment.slots).map(|slot| largest(&slot.sizes));
     // A later segment may outgrow the scratch memory, which then gets some room to spare.
     let scratch = plan.segments.iter().enumerate().map(|(at, it)| Some(largest(&it.scratch)? * (1 + at.min(1))));
     let outputs = plan.outputs.iter().map(|output| Some(largest([&output.tensor.ty.bytes()])? * output.cells.len()));
-    let mut sizes = slots.chain(scratch).chain(outputs);
+    let state = plan.held.iter().map(|held| Some(largest([&held.input.tensor.ty.bytes()])? * 2));
+    let mut sizes = slots.chain(scratch).chain(outputs).chain(state);
     sizes.try_fold(ALIGNMENT as usize + context_size, |total, size| total.checked_add(size?))
 }

@@ -79,6 +79,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             match step {
                 Step::Check(fact) => self.check(fact),
                 Step::Open(segment) => self.open(*segment),
+                Step::Extend(cache) => self.extend_cache(*cache),
                 Step::Launch(number) => self.launch(*number),
                 Step::Size(symbol, buffer) => {
                     let least = if symbol.signed { -Dim::LIMIT } else { 0 };

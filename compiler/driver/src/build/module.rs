@@ -9,6 +9,22 @@ use kiln_runtime::abi::MAX_RANK;
 use kiln_runtime::{Descriptor, Entry, Port, Status};
 use kiln_tensor::DType;
 
+const RESET_METHOD: &str = "
+        /// Takes the state, which each run that succeeds hands to the next, back to how it was in a new instance.
+        pub fn reset(&mut self) {
+            // SAFETY: it takes only the context.
+            unsafe { reset(self.0) }
+        }
+";
+
+const TRUNCATE_METHOD: &str = "
+        /// Keeps only the first `length` entries of the state along the axes on which it grows.
+        pub fn truncate(&mut self, length: usize) -> Result<(), Error> {
+            // SAFETY: it checks the length.
+            self.check(unsafe { truncate(self.0, length.try_into().unwrap_or(i64::MAX)) })
+        }
+";
+
 /// The module `name`, for the library that a descriptor describes.
 pub fn render(name: &str, descriptor: &Descriptor) -> String {
     let (inputs, outputs) = (fields(&descriptor.inputs), fields(&descriptor.outputs));
@@ -21,6 +37,7 @@ pub fn render(name: &str, descriptor: &Descriptor) -> String {
     };
     let failures = || Status::ALL.iter().filter(|&&status| status != Status::Ok);
     let lifetime = |fields: &[Field], lifetime: &str| if fields.is_empty() { String::new() } else { lifetime.into() };
+    let method = |entry: Entry, text: &str| if descriptor.exports(entry) { text.into() } else { String::new() };
     let value = |key: &str| match key {
         "MODULE" => name.into(),
         "MAX_RANK" => MAX_RANK.to_string(),
@@ -29,6 +46,10 @@ pub fn render(name: &str, descriptor: &Descriptor) -> String {
         "DESTROY" => Entry::Destroy.symbol(&descriptor.name),
         "RUN" => Entry::Run.symbol(&descriptor.name),
         "ERROR" => Entry::Error.symbol(&descriptor.name),
+        "RESET" => Entry::Reset.symbol(&descriptor.name),
+        "TRUNCATE" => Entry::Truncate.symbol(&descriptor.name),
+        "RESET_METHOD" => method(Entry::Reset, RESET_METHOD),
+        "TRUNCATE_METHOD" => method(Entry::Truncate, TRUNCATE_METHOD),
         "KINDS" => failures().map(status).join(""),
         "MEANINGS" => failures().map(|status| format!("(ErrorKind::{status:?}, {:?})", status.meaning())).join(", "),
         "INPUTS_LIFETIME" => lifetime(&inputs, "<'a>"),

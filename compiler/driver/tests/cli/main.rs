@@ -9,6 +9,7 @@ mod inspect;
 mod names;
 mod opencl;
 mod run;
+mod state;
 mod tvm;
 
 use std::fs::{self, File};

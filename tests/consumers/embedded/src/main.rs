@@ -3,6 +3,7 @@
 include!(concat!(env!("OUT_DIR"), "/layer.rs"));
 include!(concat!(env!("OUT_DIR"), "/model_2_kinds.rs"));
 include!(concat!(env!("OUT_DIR"), "/type.rs"));
+include!(concat!(env!("OUT_DIR"), "/history.rs"));
 
 type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 
@@ -10,6 +11,7 @@ fn main() -> Result {
     run_on_another_thread()?;
     classify()?;
     pass_awkward_values()?;
+    keep_state()?;
     assert!(!std::fs::read_to_string("/proc/self/maps")?.contains("LLVM"));
     println!("all is well");
     Ok(())
@@ -38,6 +40,19 @@ fn classify() -> Result {
     let outputs = model.run(Inputs { x: Tensor::new([2, 2], &[1.0, 1.0, 1.0, -1.0])? })?;
     let labels: Vec<_> = outputs.label.data().iter().map(|&class| LABEL_CLASSES[class as usize]).collect();
     assert_eq!(labels, ["\"dog\" @RUN@", "cat"]);
+    Ok(())
+}
+
+fn keep_state() -> Result {
+    use history::{ErrorKind, Inputs, Model, Tensor};
+
+    let (mut model, inputs) = (Model::new(1)?, Inputs { x: Tensor::new([2], &[1.0, 2.0])? });
+    assert_eq!(model.run(inputs)?.sum.data(), [3.0]);
+    assert_eq!(model.truncate(3).unwrap_err().kind, ErrorKind::Shape);
+    model.truncate(1)?;
+    assert_eq!(model.run(inputs)?.sum.data(), [4.0]);
+    model.reset();
+    assert_eq!(model.run(inputs)?.sum.data(), [3.0]);
     Ok(())
 }
 

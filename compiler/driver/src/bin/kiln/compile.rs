@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use kiln::{Backend, Options, Storage};
+use kiln::{Backend, Feedback, Options, Storage};
 
 use crate::arguments::{BindingArgs, CodeArgs};
 use crate::failure::Failure;
@@ -16,6 +16,7 @@ Examples:
   kiln compile resnet.onnx -o libresnet.so --dim batch=1
   kiln compile resnet.onnx -o libresnet.a --cpu x86-64-v2,x86-64-v3,x86-64-v4
   kiln compile resnet.onnx -o resnet.wasm
+  kiln compile decoder.onnx -o libdecoder.so --state 'past_key_values.*=present.*'
   kiln compile resnet.onnx --cpu x86-64-v3 --emit asm")]
 pub struct Compile {
     /// A .onnx file, or ONNX text
@@ -29,6 +30,9 @@ pub struct Compile {
     /// Where the library keeps its weights
     #[arg(long, value_enum, value_name = "PLACE", default_value = "auto")]
     weights: Weights,
+    /// Keep an output in the context, as an input of the next run; a * stands for the same text in both names
+    #[arg(long, value_name = "INPUT=OUTPUT")]
+    state: Vec<Feedback>,
     #[command(flatten)]
     bindings: BindingArgs,
     #[command(flatten)]
@@ -92,6 +96,7 @@ impl Compile {
                 Weights::Embedded => Storage::Embedded,
                 Weights::File => Storage::File,
             },
+            state: self.state.clone(),
             ..options
         })
     }

@@ -9,7 +9,7 @@ use kiln::Signature;
 use kiln::graph::expand::{ExpandError, expand};
 use kiln::graph::{Attribute, Expr, Graph, Model, Node, Op, Placeholder, Type};
 use kiln::passes::{dce, varying};
-use kiln::runtime::{Descriptor, Library};
+use kiln::runtime::{Descriptor, Library, StateInfo};
 use kiln::tensor::{Dim, TensorType, Var, repr};
 
 use crate::arguments::BindingArgs;
@@ -74,7 +74,14 @@ fn library_rows(library: &Descriptor) -> Vec<Row> {
         row("arena", amount(library.arena_bytes as f64, "B") + &proviso),
     ];
     let heading = [row("library", &library.name), row("target", &library.target)];
-    chain!(heading, signature_rows(&signature), facts, device_rows(library)).collect()
+    chain!(heading, signature_rows(&signature), library.state.iter().map(state_row), facts, device_rows(library))
+        .collect()
+}
+
+fn state_row(StateInfo { input, output, dtype, shape, growing_axis }: &StateInfo) -> Row {
+    let [input, output] = [input, output].map(|name| name.escape_debug());
+    let growth = growing_axis.map(|axis| format!(", growing in place along axis {axis}")).unwrap_or_default();
+    row("state", format!("{input}: {dtype}[{}] from {output}{growth}", shape.iter().format(", ")))
 }
 
 /// The device of a library, and each launch that does not run on it.
