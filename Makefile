@@ -65,11 +65,12 @@ build: build-packages ## Build target/release/kiln
 # With the same features in both builds, no crate is compiled twice. The extension uses nothing of LLVM all the same.
 wheel: build-packages $(VENV)/wheel-tools ## Build the Python wheel, with LLVM and the linker inside, in target/wheels
 	cargo build --profile $(PROFILE) --locked -p kiln -p kiln-python
-	rm -rf $(WHEELS) $(PACKAGE)/kiln/bin
+	rm -rf $(WHEELS) $(PACKAGE)/kiln/bin $(PACKAGE)/notices
 	install -D --strip -t $(PACKAGE)/kiln/bin $(BUILT)/kiln $(BUILT)/kiln-bench $$(command -v $(LINKER))
+	$(VENV)/bin/python $(PACKAGE)/tools/notices.py $(PACKAGE)/notices $$(command -v $(LINKER)) $(BUILT)/kiln
 	$(VENV)/bin/maturin build --profile $(PROFILE) --locked --features kiln/default -m $(PACKAGE)/Cargo.toml -o $(WHEELS)/draft
 	PATH=$(CURDIR)/$(VENV)/bin:$$PATH auditwheel repair --wheel-dir $(WHEELS) $(WHEELS)/draft/*.whl
-	rm -r $(WHEELS)/draft $(PACKAGE)/kiln/bin
+	rm -r $(WHEELS)/draft $(PACKAGE)/kiln/bin $(PACKAGE)/notices
 
 demo: build $(DEMO)/minilm.onnx ## Compile MiniLM and run it from C
 	target/release/kiln compile $(DEMO)/minilm.onnx -o $(DEMO)/libminilm.so

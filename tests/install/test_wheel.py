@@ -1,7 +1,9 @@
 """The wheel: on a system with no toolchain, in place of onnxruntime, and on Ray."""
 
+import json
 import os
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -72,6 +74,16 @@ def test_it_needs_no_llvm_or_linker(packages, tmp_path):
         print("LLVM" in open("/proc/self/maps").read())
     """
     assert run(*python, "-c", program, cwd=tmp_path) == "[[4.0, 6.0]]\nFalse\n"
+
+
+def test_it_has_the_licence_of_each_package_that_it_bundles(packages):
+    (info,) = packages.glob("kiln-*.dist-info")
+    components = json.loads((info / "sboms/auditwheel.cdx.json").read_text())["components"]
+    bundled = {component["name"] for component in components} - {"kiln"}
+    notices = {path.name: path.read_text() for path in info.glob("licenses/notices/*")}
+    assert bundled | {"lld-22"} <= set(re.split(r"[\s,]", notices["libraries.txt"]))
+    assert "LLVM Exceptions" in notices["libraries.txt"] and "mimalloc" in notices["crates.txt"]
+    assert {"LICENSE-APACHE", "LICENSE-MIT"} <= notices.keys()
 
 
 def test_its_types_are_those_of_the_extension(python):
