@@ -144,6 +144,12 @@ fn expressions_are_limited_in_height_and_size() {
     assert_eq!(error(format!("[] t = 1; {}t", "t = neg(t); ".repeat(1000))), "this is nested more than 256 deep");
     let product: String = (0..40).map(|n| format!("div(a{n} + b{n}, 1)*")).collect();
     assert_eq!(error(format!("[] index({product}1)")), "this expands to more than 4096 terms");
+    assert_eq!(error(format!("[] index({}n)", "n*".repeat(64))), "this product has more than 64 factors");
+    let doubling = (0..30).fold("n".into(), |inner: String, level| format!("max(a, broadcast(b{level} + c)*{inner})"));
+    let ranges = String::from_iter((0..50).map(|outer| format!("sum[i{} < i{outer} + min(i{outer}, m)](", outer + 1)));
+    for text in [format!("[] index({doubling})"), format!("[i0 < n] {ranges}1{}", ")".repeat(50))] {
+        assert_eq!(error(text), "this expands to more than 4096 factors");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use kiln_graph::{Fact, Relation};
-use kiln_tensor::{Dim, Symbol, Var};
+use kiln_tensor::{Atom, Dim, Symbol, Var};
 use rustc_hash::FxHashMap;
 
 use crate::syntax::{self, Pair, Result, Rule, Tree};
@@ -10,6 +10,10 @@ use crate::syntax::{self, Pair, Result, Rule, Tree};
 const NESTING_LIMIT: usize = 64;
 /// The most terms that a product may expand to.
 const TERM_LIMIT: usize = 4096;
+/// The most factors of a product.
+const DEGREE_LIMIT: usize = 64;
+/// The most atoms in the arguments of a function or the range of a variable. Each level can double their number.
+const ATOM_LIMIT: usize = 4096;
 
 pub(super) fn read_whole(text: &str) -> Result<Dim> {
     Variables::default().dim(&syntax::parse(Rule::whole_dim, text)?.required(), 0)
@@ -57,7 +61,7 @@ impl<'t> Variables<'t> {
         if !self.known.contains_key(&id) {
             let unbound = || pair.fault(format!("no range binds the variable {}", pair.as_str()));
             let extent = self.extents.get(&id).ok_or_else(unbound)?.clone();
-            let extent = self.dim(&extent, depth)?;
+            let extent = self.operand(&extent, depth)?;
             self.known.insert(id, Var { id, extent });
         }
         Ok(self.known[&id].clone())
@@ -70,6 +74,9 @@ impl<'t> Variables<'t> {
             if part.as_rule() == Rule::sign {
                 sign = if part.as_str() == "-" { -1 } else { 1 };
                 continue;
+            }
+            if part.parts().count() > DEGREE_LIMIT {
+                return Err(part.fault(format!("this product has more than {DEGREE_LIMIT} factors")));
             }
             let mut product = Dim::from(sign);
             for factor in part.parts() {
@@ -84,6 +91,15 @@ impl<'t> Variables<'t> {
         Ok(sum)
     }
 
+    /// A dim that becomes part of an atom.
+    fn operand(&mut self, pair: &Pair, depth: usize) -> Result<Dim> {
+        let dim = self.dim(pair, depth)?;
+        if exceeds(&dim, &mut { ATOM_LIMIT }) {
+            return Err(pair.fault(format!("this expands to more than {ATOM_LIMIT} factors")));
+        }
+        Ok(dim)
+    }
+
     fn factor(&mut self, pair: &Pair, depth: usize) -> Result<Dim> {
         Ok(match pair.as_rule() {
             // The least integer is written as a minus and a magnitude that wraps.
@@ -93,7 +109,7 @@ impl<'t> Variables<'t> {
             _ => {
                 let mut parts = pair.parts();
                 let function = parts.required();
-                let arguments: Vec<Dim> = parts.map(|argument| self.dim(&argument, depth)).try_collect()?;
+                let arguments: Vec<Dim> = parts.map(|argument| self.operand(&argument, depth)).try_collect()?;
                 match (function.as_str(), arguments.as_slice()) {
                     ("min", [a, b]) => a.minimum(b),
                     ("max", [a, b]) => a.maximum(b),
@@ -104,6 +120,15 @@ impl<'t> Variables<'t> {
             }
         })
     }
+}
+
+/// Whether a dim has more atoms than `budget`, counting those in the ranges of its variables.
+fn exceeds(dim: &Dim, budget: &mut usize) -> bool {
+    dim.any(&mut |atom| {
+        let Some(left) = budget.checked_sub(1) else { return true };
+        *budget = left;
+        matches!(atom, Atom::Var(var) if exceeds(&var.extent, budget))
+    })
 }
 
 fn id(variable: &Pair) -> Result<u64> {
