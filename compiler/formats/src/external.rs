@@ -66,13 +66,21 @@ fn confine(folder: &Path, location: &str) -> Result<PathBuf, Problem> {
         })
     };
     let (real, folder) = (resolve(&path)?, resolve(folder)?);
-    // In the Hugging Face cache, each file under `REPOSITORY/snapshots` is a link into `REPOSITORY/blobs`.
-    let snapshots = folder.ancestors().filter(|ancestor| ancestor.ends_with("snapshots"));
-    let mut blobs = snapshots.map(|snapshots| snapshots.with_file_name("blobs"));
-    if !real.starts_with(&folder) && !blobs.any(|blobs| real.parent() == Some(&blobs)) {
+    if !real.starts_with(&folder) && !is_cached_blob(&real, &folder) {
         return Err(Problem::Escapes(location.into()));
     }
     if real.is_file() { Ok(real) } else { Err(Problem::MissingData(path)) }
+}
+
+/// In the Hugging Face cache, each file under `CACHE/REPOSITORY/snapshots` is a link into `CACHE/REPOSITORY/blobs`. It
+/// may lead on from there into `CACHE/blobs`, a marked store that all repositories share.
+fn is_cached_blob(file: &Path, folder: &Path) -> bool {
+    const MARKER: &str = ".huggingface-shared-blobs";
+    let mut repositories = folder.ancestors().filter(|ancestor| ancestor.ends_with("snapshots")).flat_map(Path::parent);
+    repositories.any(|repository| {
+        let (own, shared) = (repository.join("blobs"), repository.with_file_name("blobs"));
+        file.parent() == Some(&own) || file.starts_with(&shared) && shared.join(MARKER).is_file()
+    })
 }
 
 /// A file of external data that is being put together.

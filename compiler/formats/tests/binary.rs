@@ -257,6 +257,19 @@ fn a_model_in_the_hugging_face_cache_loads() {
 }
 
 #[test]
+fn a_blob_that_repositories_share_loads() {
+    let cache = tempfile::tempdir().unwrap();
+    let [shared, own, folder] = ["blobs/ab", "m/blobs", "m/snapshots/abc"].map(|path| cache.path().join(path));
+    [&shared, &own, &folder].into_iter().try_for_each(fs::create_dir_all).unwrap();
+    fs::write(shared.join("abcd"), [1, 2, 3]).unwrap();
+    symlink("../../blobs/ab/abcd", own.join("1")).and(symlink("../../blobs/1", folder.join("w"))).unwrap();
+    let read = || load_external(&folder.join("model.onnx"), "w");
+    assert!(read().unwrap_err().ends_with("outside the model's folder"));
+    fs::write(shared.with_file_name(".huggingface-shared-blobs"), "1\n").unwrap();
+    assert_eq!(read(), Ok(Tensor::vector(&[2u8, 3])));
+}
+
+#[test]
 fn damaged_files_are_named_as_such() {
     let whole = with_weight(encode_tensor(&Tensor::vector(&[0u8; 500]))).encode_to_vec();
     let error = |bytes: &[u8]| from_bytes(bytes.to_vec(), None).unwrap_err().to_string();
