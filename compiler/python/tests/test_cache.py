@@ -82,6 +82,17 @@ def test_a_failure_leaves_nothing(cache):
     assert [path.name for path in cache.iterdir()] == ["locks"]
 
 
+@pytest.mark.parametrize("signal", ["INT", "KILL"])
+def test_a_compiler_that_is_stopped_leaves_nothing(layer, cache, tmp_path, monkeypatch, signal):
+    linker = tmp_path / "ld.lld"
+    linker.write_text(f"#!/bin/sh\nkill -{signal} $PPID\n/bin/sleep 1\nexit 1")
+    linker.chmod(0o755)
+    monkeypatch.setattr(_compiler, "environment", lambda: {"PATH": str(tmp_path), "TMPDIR": str(cache)})
+    with pytest.raises(kiln.Error):
+        kiln.InferenceSession(layer)
+    assert [path.name for path in cache.iterdir()] == ["locks"]
+
+
 def test_only_old_entries_are_evicted_and_their_sessions_go_on(layer, cache, monkeypatch):
     old = kiln.InferenceSession(layer)
     (cache / "notes").mkdir()

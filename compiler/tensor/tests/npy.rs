@@ -46,7 +46,9 @@ fn faults_are_named() {
     assert!(error(&npy("'|O'", "False", "()", &[])).contains("pickled"));
     assert_eq!(error(&npy("'<M8[s]'", "False", "()", &[0; 8])), "the dtype '<M8[s]' has no ONNX element type");
     assert!(error(b"1.0, 2.0, 3.0").starts_with("this is not a .npy file"));
-    assert!(read_npz(Cursor::new(b"PK")).unwrap_err().to_string().starts_with("this is not a whole .npz file"));
+    assert!(
+        read_npz(Cursor::new(b"PK")).unwrap_err().to_string().starts_with("this is not a .npz file, or is truncated")
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod stub;
 mod wasm;
 
 use std::ffi::OsStr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fmt, fs, io};
@@ -117,11 +118,16 @@ fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<PathBuf> {
 }
 
 fn run_linker<const N: usize>(options: [impl AsRef<OsStr>; N], inputs: &[PathBuf], output: &Path) -> Result<()> {
+    const SIGBUS: i32 = 7;
     // An absolute path cannot be taken for an option or a response file.
     let output = std::path::absolute(output).map_err(Error::at(output))?;
     for linker in LINKERS {
         match Command::new(linker).args(&options).args(inputs).arg("-o").arg(&output).output() {
             Ok(run) if run.status.success() => return Ok(()),
+            // The linker maps its output, and so learns of a full disk only by this signal.
+            Ok(run) if run.status.signal() == Some(SIGBUS) => {
+                return Err(Error::at(&output)(io::ErrorKind::StorageFull.into()));
+            }
             Ok(run) if run.stderr.is_empty() => return Err(Error::Linker(run.status.to_string())),
             Ok(run) => return Err(Error::Linker(String::from_utf8_lossy(&run.stderr).trim_end().into())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -25,9 +25,9 @@ impl Desk {
         paths.map(|path| (path.file_name().unwrap().display().to_string(), fs::read(path).ok())).sorted().collect()
     }
 
-    /// Installs a linker that sends kiln a signal, and fails only once kiln has had time to end.
-    fn signalling_linker(&self, signal: &str, seconds: u32) {
-        self.write("ld.lld", format!("#!/bin/sh\nkill -{signal} $PPID\n/bin/sleep {seconds}\nexit 1"));
+    /// Writes a linker that runs a shell's commands and then fails.
+    fn mock_linker(&self, commands: &str) {
+        self.write("ld.lld", format!("#!/bin/sh\n{commands}\nexit 1"));
         fs::set_permissions(self.path("ld.lld"), fs::Permissions::from_mode(0o755)).unwrap();
     }
 }
@@ -38,7 +38,7 @@ fn a_signal_leaves_the_old_files_and_no_others() {
     COMPILED.iter().for_each(|file| desk.write(file, "old"));
     desk.set_inputs([("x", rows(&[1.0, 2.0]))]);
     for (signal, number, arguments) in [("INT", 2, COMPILE), ("TERM", 15, "run model.onnxtxt --inputs in.npz")] {
-        desk.signalling_linker(signal, 20);
+        desk.mock_linker(&format!("kill -{signal} $PPID; /bin/sleep 10"));
         let before = desk.contents();
         assert_eq!(desk.kiln_under("--default-signal PATH=. TMPDIR=.", arguments).status.signal(), Some(number));
         assert_eq!(desk.contents(), before);
@@ -48,7 +48,7 @@ fn a_signal_leaves_the_old_files_and_no_others() {
 #[test]
 fn an_ignored_signal_stays_ignored() {
     let desk = Desk::with(LAYER);
-    desk.signalling_linker("HUP", 0);
+    desk.mock_linker("kill -HUP $PPID; /bin/sleep 0.1");
     assert_eq!(desk.kiln_under("--ignore-signal=HUP PATH=.", COMPILE).status.code(), Some(1));
 }
 
@@ -69,6 +69,14 @@ fn a_write_that_fails_leaves_the_old_files_and_no_others() {
         assert_eq!(run.status.code(), Some(1));
         assert!(desk.contents() == before, "{arguments} changed the folder");
     }
+}
+
+#[test]
+fn a_linker_that_finds_the_disk_full_is_not_taken_to_have_crashed() {
+    let desk = Desk::with(LAYER);
+    desk.mock_linker("ulimit -c 0; kill -BUS $$");
+    let run = desk.kiln_under("PATH=.", COMPILE);
+    assert_contains(&String::from_utf8_lossy(&run.stderr), &["cannot write liblayer.so: no storage space"]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub enum NpyError {
     Io(#[from] io::Error),
     #[error("this is not a .npy file: {0}")]
     Header(&'static str),
-    #[error("this is not a whole .npz file: {0}")]
+    #[error("this is not a .npz file, or is truncated: {0}")]
     Archive(ZipError),
     #[error("the data is truncated: it has {found} bytes, but needs {expected}")]
     Truncated { found: usize, expected: usize },
