@@ -3,9 +3,11 @@
 pub mod device;
 mod host;
 pub mod kernels;
+mod precision;
 mod target;
 
 pub use host::{
     Feedback, Loader, Program, ScheduleError, StateError, Storage, WeightsFile, library, offloaded_program, program,
 };
-pub use target::{DotProducts, Precision, Target, TargetError};
+pub use precision::{Precision, Precisions};
+pub use target::{DotProducts, Target, TargetError};

@@ -133,13 +133,3 @@ impl Target {
         self.vector_bytes / 4
     }
 }
-
-/// How far results may depart from those of ordinary arithmetic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Precision {
-    /// Ordinary sums of products only.
-    Exact,
-    /// Any method that is as accurate as `float` arithmetic.
-    #[default]
-    F32,
-}

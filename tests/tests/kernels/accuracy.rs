@@ -2,7 +2,7 @@
 //! terms allow, whatever else is in the tensors.
 
 use itertools::iproduct;
-use kiln::{Backend, Bindings, Options, Values, random_tensor};
+use kiln::{Backend, Bindings, Options, Precision, Values, random_tensor};
 use kiln_tensor::{DType, Datum, Tensor};
 use kiln_tests::models::HEADER;
 
@@ -11,7 +11,8 @@ const TOLERANCE: f64 = 1e-5;
 
 const ROWS: usize = 250;
 const DEPTH: usize = 160;
-const COLUMNS: usize = 88;
+const COLUMNS: usize = Product::COLUMNS;
+
 const SIDE: usize = 12;
 const CHANNELS: usize = 32;
 
@@ -23,12 +24,12 @@ fn tensor(shape: &[usize], seed: u64, change: impl Fn(usize, f32) -> f32) -> Ten
 }
 
 /// A power of ten from 1e-9 to 1e9.
-fn wild(seed: usize) -> f32 {
+pub fn wild(seed: usize) -> f32 {
     10f32.powi((seed * 7 % 19) as i32 - 9)
 }
 
 /// The result, and the schedules that were used. The second factor is a constant if it is named `w`.
-fn run(text: &str, x: &Tensor, (name, w): (&str, &Tensor)) -> (Vec<f64>, Vec<String>) {
+fn run(text: &str, x: &Tensor, (name, w): (&str, &Tensor), precision: Precision) -> (Vec<f64>, Vec<String>) {
     let (constants, inputs): (Vec<_>, Vec<_>) =
         [("x".to_owned(), x.clone()), (name.to_owned(), w.clone())].into_iter().partition(|(name, _)| name == "w");
     let constants = constants.into_iter().collect();
@@ -36,7 +37,8 @@ fn run(text: &str, x: &Tensor, (name, w): (&str, &Tensor)) -> (Vec<f64>, Vec<Str
         Bindings { constants, ..Bindings::default() }.apply(&kiln::parse(&format!("{HEADER}{text}")).unwrap()).unwrap();
     let (triple, cpu) = (Some("x86_64-unknown-linux-gnu".into()), Some("znver5".into()));
     let program =
-        kiln::compile(model, &Options { backend: Backend::Interp, triple, cpu, ..Options::default() }).unwrap();
+        kiln::compile(model, &Options { backend: Backend::Interp, triple, cpu, precision, ..Options::default() })
+            .unwrap();
     let inputs: Values = inputs.into_iter().map(|(name, tensor)| (name, Datum::Tensor(tensor))).collect();
     let outputs = program.session(1).unwrap().run(&inputs).unwrap();
     let Datum::Tensor(y) = &outputs[0] else { panic!("not a tensor") };
@@ -44,35 +46,62 @@ fn run(text: &str, x: &Tensor, (name, w): (&str, &Tensor)) -> (Vec<f64>, Vec<Str
 }
 
 #[track_caller]
-fn assert_sum(found: f64, terms: impl Iterator<Item = f64>) {
+fn assert_sum(found: f64, terms: impl Iterator<Item = f64>, tolerance: f64) {
     let (sum, magnitude) = terms.fold((0.0, 0.0), |(sum, magnitude), term| (sum + term, magnitude + term.abs()));
     let close = if sum.is_finite() {
-        (found - sum).abs() <= TOLERANCE * magnitude
+        (found - sum).abs() <= tolerance * magnitude
     } else {
         found == sum || found.is_nan() && sum.is_nan()
     };
     assert!(close, "found {found:e} for {sum:e}, a sum of terms that come to {magnitude:e}");
 }
 
+/// Two random matrices, whose elements are changed by functions of their row and column.
+pub struct Product([Tensor; 2]);
+
+impl Product {
+    pub const COLUMNS: usize = 88;
+
+    pub fn new(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(usize, usize, f32) -> f32) -> Product {
+        Product::of_depth(DEPTH, data, weight)
+    }
+
+    fn of_depth(
+        depth: usize,
+        data: impl Fn(usize, usize, f32) -> f32,
+        weight: impl Fn(usize, usize, f32) -> f32,
+    ) -> Product {
+        let x = tensor(&[ROWS * DEPTH / depth, depth], 1, |at, x| data(at / depth, at % depth, x));
+        Product([x, tensor(&[depth, COLUMNS], 2, |at, w| weight(at / COLUMNS, at % COLUMNS, w))])
+    }
+
+    /// As [`run`], with this name for the right factor.
+    pub fn run(&self, name: &str, precision: Precision) -> (Vec<f64>, Vec<String>) {
+        let Product([x, w]) = self;
+        let text =
+            format!("m (float{:?} x, float{:?} {name}) => (y) {{ y = MatMul (x, {name}) }}", x.shape(), w.shape());
+        run(&text, x, (name, w), precision)
+    }
+
+    /// Gives the schedules.
+    #[track_caller]
+    pub fn check(&self, name: &str, precision: Precision, tolerance: f64) -> Vec<String> {
+        let (y, schedules) = self.run(name, precision);
+        let [x, w] = self.0.each_ref().map(|factor| factor.to_f64s().unwrap());
+        for (found, (row, column)) in y.into_iter().zip(iproduct!(x.chunks(w.len() / COLUMNS), 0..COLUMNS)) {
+            assert_sum(found, row.iter().zip(w.chunks(COLUMNS)).map(|(x, w)| x * w[column]), tolerance);
+        }
+        schedules
+    }
+}
+
 /// Checks a product with weights, and one with the same matrix as an input, which is balanced at run time. Gives
 /// whether the first was paired.
 #[track_caller]
 fn check_product(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(usize, usize, f32) -> f32) -> bool {
-    let x = tensor(&[ROWS, DEPTH], 1, |at, x| data(at / DEPTH, at % DEPTH, x));
-    let w = tensor(&[DEPTH, COLUMNS], 2, |at, w| weight(at / COLUMNS, at % COLUMNS, w));
-    let is_paired = |name: &str| {
-        let text = format!(
-            "m (float[{ROWS}, {DEPTH}] x, float[{DEPTH}, {COLUMNS}] {name}) => (y) {{ y = MatMul (x, {name}) }}"
-        );
-        let (y, schedules) = run(&text, &x, (name, &w));
-        let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
-        for (found, (row, column)) in y.into_iter().zip(iproduct!(0..ROWS, 0..COLUMNS)) {
-            assert_sum(found, (0..DEPTH).map(|k| x[row * DEPTH + k] * w[k * COLUMNS + column]));
-        }
-        schedules == ["paired"]
-    };
-    assert!(is_paired("v"));
-    is_paired("w")
+    let product = Product::new(data, weight);
+    assert_eq!(product.check("v", Precision::F32, TOLERANCE), ["paired"]);
+    product.check("w", Precision::F32, TOLERANCE) == ["paired"]
 }
 
 /// Gives whether Winograd's method was used.
@@ -86,13 +115,13 @@ fn check_convolution(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(us
             y = Conv (t, w)
         }}"
     );
-    let (y, schedules) = run(&text, &x, ("w", &w));
+    let (y, schedules) = run(&text, &x, ("w", &w), Precision::F32);
     let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
     for (found, (filter, i, j)) in y.into_iter().zip(iproduct!(0..CHANNELS, 0..SIDE - 2, 0..SIDE - 2)) {
         let term = |(c, tap): (usize, usize)| {
             x[((i + tap / 3) * SIDE + j + tap % 3) * CHANNELS + c] * w[(filter * CHANNELS + c) * 9 + tap]
         };
-        assert_sum(found, iproduct!(0..CHANNELS, 0..9).map(term));
+        assert_sum(found, iproduct!(0..CHANNELS, 0..9).map(term), TOLERANCE);
     }
     schedules.contains(&"winograd".to_owned())
 }
@@ -117,6 +146,14 @@ fn pairing_leaves_odd_rows_to_ordinary_products() {
 fn pairing_declines_weights_that_shield_outputs_from_inputs() {
     let blocks = |k, column, w| if (k < DEPTH / 2) == (column < COLUMNS / 2) { w } else { 0.0 };
     assert!(!check_product(|_, k, x| if k < DEPTH / 2 { x * 1e8 } else { x }, blocks));
+}
+
+#[test]
+fn pairing_coded_weights_leaves_uneven_rows_to_ordinary_products() {
+    // Each column is blind to a quarter of the features, which in some rows are huge.
+    let weight = |k: usize, column: usize, w: f32| if k / 192 == column % 4 { 0.0 } else { (7.0 * w).round() / 8.0 };
+    let product = Product::of_depth(768, |row, k, x| if row % 20 == 7 && k < 192 { x * 1e8 } else { x }, weight);
+    assert_eq!(product.check("w", Precision::F32, TOLERANCE), ["codes"]);
 }
 
 #[test]
@@ -157,12 +194,12 @@ fn winograd_on_long_filters_withstands_spikes_of_every_height() {
             }}",
             2 * CHANNELS
         );
-        let (y, schedules) = run(&text, &x, ("w", &w));
+        let (y, schedules) = run(&text, &x, ("w", &w), Precision::F32);
         assert!(schedules.contains(&"winograd".to_owned()));
         let (x, w) = (x.to_f64s().unwrap(), w.to_f64s().unwrap());
         for (found, (filter, i)) in y.into_iter().zip(iproduct!(0..2 * CHANNELS, 0..=LENGTH - taps)) {
             let term = |(c, tap): (usize, usize)| x[(i + tap) * CHANNELS + c] * w[(filter * CHANNELS + c) * taps + tap];
-            assert_sum(found, iproduct!(0..CHANNELS, 0..taps).map(term));
+            assert_sum(found, iproduct!(0..CHANNELS, 0..taps).map(term), TOLERANCE);
         }
     }
 }

@@ -5,7 +5,7 @@ use kiln_tests::Check;
 use crate::{assert_right_everywhere, assert_scheduled};
 
 /// A convolution between two pointwise ones, which make its input and output channels-last.
-fn inner(size: &str, [channels, filters]: [usize; 2], taps: &str, attributes: &str) -> Check {
+pub fn inner(size: &str, [channels, filters]: [usize; 2], taps: &str, attributes: &str) -> Check {
     let ones = vec!["1"; taps.split(',').count()].join(", ");
     Check::new(&format!(
         "m (float[{size}] x, float[{channels}, 4, {ones}] w_in, float[{filters}, {channels}, {taps}] w, float[{filters}] w_bias) => (y) {{

@@ -1,9 +1,11 @@
 //! Every schedule against the unoptimised interpreter, at each vector width.
 
 mod accuracy;
+mod codes;
 mod convolutions;
 mod loops;
 mod products;
+mod rounding;
 
 use kiln_tests::Check;
 

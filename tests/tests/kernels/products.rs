@@ -3,7 +3,7 @@ use kiln_tests::Check;
 
 use crate::{assert_right_everywhere, assert_scheduled, schedules};
 
-fn layer(rows: &str, depth: usize, columns: usize) -> Check {
+pub fn layer(rows: &str, depth: usize, columns: usize) -> Check {
     Check::new(&format!(
         "m (float[{rows}, {depth}] x, float[{depth}, {columns}] w, float[{columns}] w_bias, float[{rows}, {columns}] r) => (y) {{
             p = Gemm (x, w, w_bias)

@@ -50,7 +50,7 @@ use self::weights::Weights;
 pub use self::weights::{Storage, WeightsFile};
 use crate::device::{Device, DeviceCode, DeviceKernels};
 use crate::kernels::Kernels;
-use crate::{Precision, Target};
+use crate::{Precision, Precisions, Target};
 
 /// Why a graph cannot become a program.
 #[derive(Debug, thiserror::Error)]
@@ -107,13 +107,14 @@ pub fn library(
     graph: &Graph,
     targets: &[Target],
     name: &str,
-    precision: Precision,
+    precisions: impl Into<Precisions>,
     storage: Storage,
     state: &[Feedback],
 ) -> Result<Program, ScheduleError> {
+    let precisions = precisions.into();
     let (state, graph) = &State::of(graph, state).map_err(Box::new)?;
     let variant = |target| -> Result<_, ScheduleError> {
-        let mut kernels = Kernels::new(target, precision);
+        let mut kernels = Kernels::new(target, precisions.clone());
         let plan = planner::plan(graph, state, &mut kernels, None)?;
         Ok(Variant { target, plan, module: kernels.finish(), device: None })
     };

@@ -19,10 +19,10 @@ use kiln_loops::{Builder, Data, Function, Linkage, Module};
 use kiln_tensor::{Dim, Tensor, Var};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::{Precision, Target};
+use crate::{Precision, Precisions, Target};
 use blocks::Blocks;
 use frame::Frame;
-use product::{Micro, Winograd};
+use product::{Helper, Winograd};
 use stencil::Stencil;
 use weights::Source;
 
@@ -69,11 +69,13 @@ pub enum Argument {
 /// The kernels of one program. Nodes that need the same function, or the same packed weights, share them.
 pub struct Kernels {
     target: Target,
+    precisions: Precisions,
+    /// That of the node being scheduled.
     precision: Precision,
     /// Keyed by the function as it was before it got its number.
     functions: IndexMap<Function, Arc<str>, FxBuildHasher>,
-    /// Each micro-kernel, by the stride of its left factor and its depth, where those are static.
-    micros: FxHashMap<(Micro, [Option<i64>; 2]), Arc<str>>,
+    /// The functions that kernels call, by what they were made from.
+    helpers: FxHashMap<Helper, Arc<str>>,
     data: IndexMap<Source, Data, FxBuildHasher>,
     /// The size of each piece of data.
     sizes: FxHashMap<Arc<str>, usize>,
@@ -81,9 +83,10 @@ pub struct Kernels {
 
 impl Kernels {
     /// No kernels yet.
-    pub fn new(target: &Target, precision: Precision) -> Kernels {
-        let (functions, micros, data, sizes) = Default::default();
-        Kernels { target: target.clone(), precision, functions, micros, data, sizes }
+    pub fn new(target: &Target, precisions: impl Into<Precisions>) -> Kernels {
+        let precisions = precisions.into();
+        let (functions, helpers, data, sizes) = Default::default();
+        Kernels { target: target.clone(), precision: precisions.general, precisions, functions, helpers, data, sizes }
     }
 
     /// Schedules a node. A kernel finds its `overwritten` operand where it writes its result.
@@ -97,6 +100,7 @@ impl Kernels {
     /// As [`Kernels::launch`], with a function that writes a kernel's loops and names their schedule.
     fn launch_with(&mut self, graph: &Graph, id: NodeId, overwritten: Option<usize>, emit: impl Emit) -> Launch {
         let node = &graph[id];
+        self.precision = self.precisions.of(&node.origins);
         let constants: Vec<Option<Tensor>> = node.inputs().map(|value| graph.constant(value).cloned()).collect();
         let mut launch = match &node.op {
             Op::Kernel(kernel) => self.kernel(kernel, constants, overwritten, emit),
@@ -184,6 +188,15 @@ impl Kernels {
     fn function(&mut self, function: Function) -> Arc<str> {
         let name = format!("{}.{}", function.name, self.functions.len());
         self.functions.entry(function).or_insert(name.into()).clone()
+    }
+
+    /// The name of a helper, which is written only once.
+    fn helper(&mut self, helper: Helper) -> Arc<str> {
+        if let Some(name) = self.helpers.get(&helper) {
+            return name.clone();
+        }
+        let name = self.function(helper.function());
+        self.helpers.entry(helper).or_insert(name).clone()
     }
 
     fn data(&mut self, source: Source, make: impl FnOnce(&str) -> Data) -> Arc<str> {

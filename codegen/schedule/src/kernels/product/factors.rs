@@ -12,6 +12,9 @@ use crate::kernels::frame::Frame;
 use crate::kernels::weights::View;
 use crate::target::DotProducts;
 
+/// The most products of rounded bytes whose sum cannot overflow. Words would have few bits left in a longer one.
+const DEEPEST_ROUNDED: i64 = 1 << 16;
+
 /// The factors over flat memory, without the casts that only widen them.
 pub struct Factors {
     pub left: Expr,
@@ -53,16 +56,28 @@ impl Factors {
 
     /// The methods that could multiply them, the ordinary one first.
     pub fn methods(&self, frame: &Frame) -> Vec<Method> {
-        let target = frame.target();
-        let may_pair =
-            target.spare_adders && target.lanes() >= MOST_ROWS && frame.kernels.precision != Precision::Exact;
-        let is_static = |vars: &[Var]| Var::count(vars).as_usize().is_some();
-        let can_balance = match &self.weights {
-            Some(weights) => weights.batch.len() == 1,
-            None => is_static(&self.depth) && is_static(&self.columns),
+        let (target, precision) = (frame.target(), frame.kernels.precision);
+        let mut methods = vec![self.ordinary_method(target.dot)];
+        if self.sum != DType::F32 || self.weights.as_ref().is_some_and(|weights| weights.batch.len() != 1) {
+            return methods;
+        }
+        let may_pair = target.spare_adders && target.lanes() >= MOST_ROWS && precision >= Precision::F32;
+        let is_static = [&self.depth, &self.columns].iter().all(|vars| Var::count(vars).as_usize().is_some());
+        methods.extend((may_pair && is_static).then_some(Method::Paired));
+        if precision < Precision::Fast || self.length().estimate() > DEEPEST_ROUNDED {
+            return methods;
+        }
+        let (words, bytes) = (|paired| Method::Words { paired }, |left| Method::Bytes { left });
+        let rounded = match target.dot {
+            DotProducts::Absent => vec![],
+            // Without a dot instruction that accumulates, the adders are not idle.
+            DotProducts::Words => vec![words(false)],
+            DotProducts::MixedBytes => vec![words(false), words(may_pair), bytes(DType::U8)],
+            DotProducts::AnyBytes => vec![bytes(DType::I8)],
         };
-        let paired = (may_pair && can_balance && self.sum == DType::F32).then_some(Method::Paired);
-        [self.ordinary_method(target.dot)].into_iter().chain(paired).collect()
+        let takes_bytes = precision == Precision::Int8 && self.weights.is_some();
+        methods.extend(rounded.into_iter().filter(|method| takes_bytes || !matches!(method, Method::Bytes { .. })));
+        methods
     }
 
     fn ordinary_method(&self, dot: DotProducts) -> Method {

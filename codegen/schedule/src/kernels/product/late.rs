@@ -6,7 +6,9 @@ use kiln_tensor::DType;
 
 use super::balance::{NEGLIGIBLE, RARELY, sign};
 use super::method::Tile;
-use super::pairing::{EXTREME, fold_runs, root_scale};
+use super::pairing::{EXTREME, root_scale};
+use super::sweep::{Field, Panel};
+use super::thirds::fold_pairs;
 use crate::kernels::frame::{Buffer, Frame};
 
 /// A step of the depth with less energy than this, beside the others, is not scaled: the left factor might underflow.
@@ -35,13 +37,13 @@ impl<'b> LateBalance<'b> {
         self.declined.start.load(Scalar::Bool)
     }
 
-    /// Balances a range of the panels at `right` in place, and writes their scales as [`super::Pairing`] holds them.
+    /// Balances a range of the panels at `right` in place, and writes their scales as [`super::Scaling`] holds them.
     pub fn balance(&self, right: Val<'b>, [first, end]: [Val<'b>; 2], depth_scales: Val<'b>, columns: Val<'b>) {
         let (b, Tile { lanes, vectors, .. }) = (right.builder(), self.tile);
         let panel = |number: Val<'b>| Panel {
             start: right.element(Scalar::F32, number * (self.depth * self.tile.columns())),
             scales: columns.element(Scalar::F32, number * (2 * self.tile.columns())),
-            real: b.index(self.columns) - number * self.tile.columns(),
+
             tile: self.tile,
         };
         let count = ((end * self.tile.columns()).min(self.columns) - first * self.tile.columns()).max(1);
@@ -50,12 +52,13 @@ impl<'b> LateBalance<'b> {
         // Every column has an equal say in the scales along the depth, however large it is.
         b.for_range(first, end, 1, |number| {
             let columns = self.column_scales(panel(number), |_| b.int(Scalar::F32, 1));
-            (0..vectors).for_each(|vector| panel(number).field(vector, 0).store(columns[vector].inverse));
+            (0..vectors).for_each(|vector| panel(number).field(Field::Scale, vector).store(columns[vector].inverse));
         });
         b.for_range(0, self.depth, 1, |step| {
             let energy = b.fold(first, end, 1, &[zero], |number, energy| {
-                let even = |(vector, x): (usize, Val<'b>)| x * panel(number).field(vector, 0).load(zero.ty());
-                let squares = panel(number).read(step).into_iter().enumerate().map(even).map(|x| x * x);
+                let even =
+                    |(vector, x): (usize, Val<'b>)| x * panel(number).field(Field::Scale, vector).load(zero.ty());
+                let squares = panel(number).read(Scalar::F32, step).into_iter().enumerate().map(even).map(|x| x * x);
                 vec![squares.fold(zero, |sum, square| sum + square) + energy[0]]
             });
             let mean = energy[0].reduce(BinaryOp::Add) / count.cast(Scalar::F32);
@@ -65,14 +68,16 @@ impl<'b> LateBalance<'b> {
             self.inverses.element(step).store(inverse * sign);
         });
 
-        let absent =
-            b.fold(first, end, 1, &[zero], |number, absent| vec![absent[0] + self.balance_panel(panel(number))]);
+        let absent = b.fold(first, end, 1, &[zero], |number, absent| {
+            vec![absent[0] + self.balance_panel(panel(number), b.index(self.columns) - number * self.tile.columns())]
+        });
         let allowed = count.cast(Scalar::F32) * (self.depth as f64 / RARELY as f64);
         self.declined.start.store(absent[0].reduce(BinaryOp::Add).gt(allowed));
     }
 
-    /// Gives how many elements are absent in each lane, or infinity for a column that cannot be balanced.
-    fn balance_panel(&self, panel: Panel<'b>) -> Val<'b> {
+    /// Gives how many elements are absent in each lane, or infinity for a column that cannot be balanced. Columns past
+    /// the first `real` are padding.
+    fn balance_panel(&self, panel: Panel<'b>, real: Val<'b>) -> Val<'b> {
         let b = panel.start.builder();
         let inverse = |step: Val<'b>| self.inverses.element(step).load(Scalar::F32);
         let columns = self.column_scales(panel, inverse);
@@ -84,19 +89,17 @@ impl<'b> LateBalance<'b> {
                 panel.at(step, vector).store(x);
                 x.abs().lt(NEGLIGIBLE as f64).select(absent + 1, absent)
             };
-            izip!(panel.read(step), &columns, absent).enumerate().map(balance).collect()
+            izip!(panel.read(Scalar::F32, step), &columns, absent).enumerate().map(balance).collect()
         });
-        let pairs = fold_runs(b.index(self.depth), self.tile.lanes, &zeros, |first, third, pairs| {
-            b.fold(first, first + third, 1, pairs, |step, pairs| {
-                let both = izip!(panel.read(step), panel.read(step + third), pairs);
-                both.map(|(b0, b1, &sum)| (-b0).mul_add(b1, sum)).collect()
-            })
+        let pairs = fold_pairs(b.index(self.depth), self.tile.lanes, &zeros, |steps, pairs| {
+            let [first, second] = steps.map(|step| panel.read(Scalar::F32, step));
+            izip!(first, second, pairs).map(|(b0, b1, &sum)| (-b0).mul_add(b1, sum)).collect()
         });
         let mut all = zeros[0];
         for (vector, (column, pairs, absent)) in izip!(columns, pairs, absent).enumerate() {
-            panel.field(vector, 0).store(column.scale);
-            panel.field(vector, 1).store(pairs);
-            let is_real = b.lanes_below(self.tile.lanes, panel.real - vector * self.tile.lanes);
+            panel.field(Field::Scale, vector).store(column.scale);
+            panel.field(Field::Term, vector).store(pairs);
+            let is_real = b.lanes_below(self.tile.lanes, real - vector * self.tile.lanes);
             all = all + is_real.select(column.usable.select(absent, f64::INFINITY), 0);
         }
         all
@@ -108,7 +111,9 @@ impl<'b> LateBalance<'b> {
         let zeros = vec![b.int(Scalar::F32.x(self.tile.lanes), 0); self.tile.vectors];
         let energies = b.fold(0, self.depth, 1, &zeros, |step, energies| {
             let by = weight(step);
-            izip!(panel.read(step), energies).map(|(x, &energy)| (x * by).mul_add(x * by, energy)).collect()
+            izip!(panel.read(Scalar::F32, step), energies)
+                .map(|(x, &energy)| (x * by).mul_add(x * by, energy))
+                .collect()
         });
         let column = |energy: Val<'b>| {
             let usable = energy.gt(EXTREME.recip()) & energy.lt(EXTREME);
@@ -124,28 +129,4 @@ struct Column<'b> {
     scale: Val<'b>,
     inverse: Val<'b>,
     usable: Val<'b>,
-}
-
-#[derive(Clone, Copy)]
-struct Panel<'b> {
-    start: Val<'b>,
-    scales: Val<'b>,
-    /// How many columns from its first on are not padding.
-    real: Val<'b>,
-    tile: Tile,
-}
-
-impl<'b> Panel<'b> {
-    fn at(self, step: Val<'b>, vector: usize) -> Val<'b> {
-        self.start.element(Scalar::F32, step * self.tile.columns()).element(Scalar::F32, vector * self.tile.lanes)
-    }
-
-    fn read(self, step: Val<'b>) -> Vec<Val<'b>> {
-        (0..self.tile.vectors).map(|vector| self.at(step, vector).load(Scalar::F32.x(self.tile.lanes))).collect()
-    }
-
-    /// Where the scales (0) or the sums over pairs (1) of a vector of columns go.
-    fn field(self, vector: usize, field: usize) -> Val<'b> {
-        self.scales.element(Scalar::F32, (2 * vector + field) * self.tile.lanes)
-    }
 }

@@ -6,7 +6,6 @@ use kiln_graph::formula::Contraction;
 use kiln_loops::{Scalar, Val};
 use kiln_tensor::{Dim, Var};
 
-use super::method::Method;
 use super::micro::Micro;
 use crate::kernels::frame::{Frame, LINE};
 
@@ -43,7 +42,7 @@ impl Lookahead {
     /// For a right factor that does not stay in the cache.
     pub fn at_panels(micro: Micro, rows: &Dim) -> Lookahead {
         // The processor keeps up with a single quick pass by itself.
-        if micro.tile.method != Method::Paired && rows.at_most(micro.tile.rows) {
+        if !micro.by_thirds && rows.at_most(micro.tile.rows) {
             return Lookahead::Nothing;
         }
         Lookahead::Panels { lines: (micro.steps_per_iteration() * micro.step_bytes()).div_ceil(LINE) }
@@ -69,8 +68,8 @@ impl Lookahead {
         let outer = product.rows.iter().find_position(slides).map(|(position, _)| &product.rows[..=position]);
         let lead = outer.map_or(Dim::ZERO, |outer| (rows * 2).div_floor(Var::count(outer).maximum(1)));
         let row_bytes = array.ty().bytes().estimate() / rows.estimate().max(1);
-        let iteration_bytes =
-            row_bytes as usize * micro.tile.rows * micro.steps_per_iteration() / steps.estimate().max(1) as usize;
+        let iteration_bytes = (row_bytes as usize).saturating_mul(micro.tile.rows * micro.steps_per_iteration())
+            / steps.estimate().max(1) as usize;
         Lookahead::Data { array, rows: rows.clone(), lead, lines: iteration_bytes.div_ceil(LINE).clamp(1, MOST_LINES) }
     }
 

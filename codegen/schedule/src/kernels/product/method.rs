@@ -22,26 +22,66 @@ pub enum Method {
     Paired,
     /// Integer dot instructions on narrow operands of these types.
     Dot { left: DType, right: DType },
+    /// Floats rounded to 16-bit integers, for dot instructions. Pairing them is exact, and takes one of their bits.
+    Words { paired: bool },
+    /// Floats rounded to 8 bits: weights to signed bytes, and the left factor to this type with a zero point.
+    Bytes { left: DType },
 }
 
 impl Method {
-    /// The type of the sums.
+    /// The type of the sums in registers.
     pub fn sum(self) -> DType {
         match self {
             Method::Plain(dtype) => dtype,
             Method::Paired => DType::F32,
-            Method::Dot { .. } => DType::I32,
+            Method::Dot { .. } | Method::Words { .. } | Method::Bytes { .. } => DType::I32,
         }
     }
 
-    /// The types of the left and right factors.
+    /// The type of the complete sums.
+    pub fn result(self) -> DType {
+        if self.is_rounded() { DType::F32 } else { self.sum() }
+    }
+
+    /// The types of the left and right factors, as they are multiplied.
     pub fn factors(self) -> [DType; 2] {
-        if let Method::Dot { left, right } = self { [left, right] } else { [self.sum(); 2] }
+        match self {
+            Method::Plain(_) | Method::Paired => [self.sum(); 2],
+            Method::Dot { left, right } => [left, right],
+            Method::Words { .. } => [DType::I16; 2],
+            Method::Bytes { left } => [left, DType::I8],
+        }
+    }
+
+    /// Their types before any rounding.
+    pub fn sources(self) -> [DType; 2] {
+        if self.is_rounded() { [DType::F32; 2] } else { self.factors() }
     }
 
     /// How many elements along the depth lie side by side in one lane.
     pub fn group(self) -> usize {
         self.sum().size() / self.factors()[0].size()
+    }
+
+    pub fn is_paired(self) -> bool {
+        matches!(self, Method::Paired | Method::Words { paired: true })
+    }
+
+    pub fn is_rounded(self) -> bool {
+        matches!(self, Method::Words { .. } | Method::Bytes { .. })
+    }
+
+    /// Whether each row and column has a scale.
+    pub fn is_scaled(self) -> bool {
+        self.is_paired() || self.is_rounded()
+    }
+
+    /// The greatest magnitude of a rounded element of the right factor.
+    pub fn largest_code(self) -> f64 {
+        match self {
+            Method::Bytes { .. } => i8::MAX.into(),
+            _ => (i16::MAX >> u8::from(self.is_paired())).into(),
+        }
     }
 }
 
@@ -82,7 +122,7 @@ impl Tile {
 
     fn registers(self) -> usize {
         let operands = match self.method {
-            Method::Paired => 3 * self.vectors + 5,
+            method if method.is_paired() => 3 * self.vectors + 5,
             Method::Plain(DType::F32 | DType::F64) => self.vectors + 1,
             _ => self.vectors + 2,
         };
@@ -93,7 +133,7 @@ impl Tile {
         let pieces = |total: usize, size: usize| {
             [(total / size, size), (usize::from(!total.is_multiple_of(size)), total % size)]
         };
-        let mut cycles = if self.method == Method::Paired { self.balancing_cycles(sizes) } else { 0.0 };
+        let mut cycles = if self.method.is_scaled() { self.scaling_cycles(sizes) } else { 0.0 };
         for (tiles, rows) in pieces(sizes.rows, self.rows) {
             for (panels, vectors) in pieces(sizes.columns.div_ceil(self.lanes), self.vectors) {
                 cycles += (tiles * panels) as f64 * Tile { rows, vectors, ..self }.cycles_for_one(sizes.depth);
@@ -103,8 +143,11 @@ impl Tile {
     }
 
     /// Two sweeps and three sums across lanes for each row, and undoing the scales for each result.
-    fn balancing_cycles(self, sizes: Sizes) -> f64 {
-        let vectors = 3 * sizes.depth.div_ceil(3 * self.lanes);
+    fn scaling_cycles(self, sizes: Sizes) -> f64 {
+        let vectors = match self.method {
+            Method::Paired => 3 * sizes.depth.div_ceil(3 * self.lanes),
+            method => sizes.depth.div_ceil(self.lanes) + 3 * usize::from(method.is_paired()),
+        };
         sizes.rows as f64 * (12.0 + 2.5 * vectors as f64 + 1.5 * sizes.columns as f64 / self.lanes as f64)
     }
 
@@ -112,10 +155,11 @@ impl Tile {
     fn cycles_for_one(self, depth: usize) -> f64 {
         const CALL: f64 = 30.0;
         let (rows, vectors) = (self.rows as f64, self.vectors as f64);
-        let paired = if self.method == Method::Paired { depth - depth % 3 } else { 0 };
-        let multiplying = (rows * vectors / 2.0).max(LATENCY) * (1.0 - 0.3 * paired as f64 / depth.max(1) as f64);
+        let steps = depth.div_ceil(self.method.group());
+        let paired = if self.method.is_paired() { steps - steps % 3 } else { 0 };
+        let multiplying = (rows * vectors / 2.0).max(LATENCY) * (1.0 - 0.3 * paired as f64 / steps.max(1) as f64);
         // The right factor comes from the second-level cache, and some of each wait shows even below its bandwidth.
         let step = multiplying.max((rows + vectors) / 2.0).max(1.5 * vectors) + 0.11 * vectors + 0.01 * rows;
-        CALL + rows * vectors + step * depth.div_ceil(self.method.group()) as f64
+        CALL + rows * vectors + step * steps as f64
     }
 }

@@ -3,8 +3,10 @@
 use itertools::{Itertools, izip};
 use kiln_loops::{Builder, Function, Linkage, Operand, Scalar, Val};
 
+use super::Helper;
 use super::method::{Method, Tile};
-use super::pairing::{Scales, fold_runs};
+use super::scaling::Scales;
+use super::thirds::fold_runs;
 use crate::kernels::frame::{Frame, LINE};
 
 /// A micro-kernel.
@@ -13,9 +15,11 @@ use crate::kernels::frame::{Frame, LINE};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Micro {
     pub tile: Tile,
-    /// Both factors are balanced for pairing.
-    pub balanced: bool,
-    /// The panel's steps are in the order of [`interleaved`], so that paired products read it from end to end.
+    /// The factors have scales, which it undoes.
+    pub scaled: bool,
+    /// It takes a step from each third of a run at a time, as pairing needs.
+    pub by_thirds: bool,
+    /// The panel's steps are [`interleaved`](super::thirds::interleaved).
     pub interleaved: bool,
     /// The panel holds `bfloat16`: two vectors in the low and high halves of the lanes of one.
     pub narrow: bool,
@@ -35,7 +39,7 @@ pub struct Operands<'b> {
     pub sums: Strip<'b>,
     /// Whether to add to the sums that are there.
     pub resume: Val<'b>,
-    /// How to undo the balancing, if there was any.
+    /// How to undo the scaling, if there was any.
     pub scales: Option<Scales<'b>>,
 }
 
@@ -66,28 +70,23 @@ impl<'b> Strip<'b> {
         Strip { start: holds.select(self.start, others.start), stride: holds.select(self.stride, others.stride) }
     }
 
+    /// Where each vector of a tile lies.
+    pub fn places(self, tile: Tile) -> Vec<Val<'b>> {
+        let places = (0..tile.rows).cartesian_product(0..tile.vectors);
+        places.map(|(row, vector)| self.row(row).element(tile.scalar(), vector * tile.lanes)).collect()
+    }
+
     /// The rows from this one on.
     pub fn skip(self, rows: Val<'b>) -> Strip<'b> {
         Strip { start: self.row(rows), ..self }
     }
 }
 
-/// The step of the depth at each place of an interleaved panel: one from each third of a run in turn, and at the end
-/// those that remain.
-pub fn interleaved(depth: usize, lanes: usize) -> impl Iterator<Item = usize> {
-    let run = 3 * lanes;
-    let step = move |place: usize| {
-        let (first, within) = (place - place % run, place % run);
-        first + within % 3 * ((depth - first).min(run) / 3) + within / 3
-    };
-    (0..depth).map(move |place| if place < depth / 3 * 3 { step(place) } else { place })
-}
-
 impl Micro {
     /// The micro-kernel for a tile of weights that are packed at compile time.
     pub fn for_weights(tile: Tile, narrow: bool) -> Micro {
-        let balanced = tile.method == Method::Paired;
-        Micro { tile, balanced, interleaved: balanced, narrow, fetches: 0 }
+        let (scaled, by_thirds) = (tile.method.is_scaled(), tile.method.is_paired());
+        Micro { tile, scaled, by_thirds, interleaved: by_thirds, narrow, fetches: 0 }
     }
 
     /// The same for a right factor that is packed at run time.
@@ -126,52 +125,43 @@ impl Micro {
     }
 
     pub fn steps_per_iteration(self) -> usize {
-        if self.balanced { 3 } else { 1 }
+        if self.by_thirds { 3 } else { 1 }
     }
 
     pub fn call<'b>(self, frame: &mut Frame<'_, 'b>, operands: Operands<'b>) {
         let Operands { left, panel, depth, ahead, sums, resume, scales } = operands;
-        let key = (self, [left.stride.as_int(), depth.as_int().filter(|_| self.balanced)]);
-        let name = match frame.kernels.micros.get(&key) {
-            Some(name) => name.clone(),
-            None => frame.kernels.function(self.function(key.1)),
-        };
+        let sizes = [left.stride.as_int(), depth.as_int().filter(|_| self.by_thirds)];
+        let name = frame.kernels.helper(Helper::Micro(self, sizes));
         let mut arguments =
             vec![left.start, left.stride, panel, depth, ahead.start, ahead.stride, sums.start, sums.stride, resume];
         arguments.extend(scales.iter().flat_map(Scales::arguments));
         frame.b.call_void(&name, &arguments);
-        frame.kernels.micros.insert(key, name);
     }
 
     /// A static stride saves the address arithmetic for each row, and a static depth that for each run.
-    fn function(self, [left_stride, known_depth]: [Option<i64>; 2]) -> Function {
+    pub fn function(self, [left_stride, known_depth]: [Option<i64>; 2]) -> Function {
         Builder::function(&format!("tile{}x{}", self.tile.rows, self.tile.columns()), Linkage::Kernel, |b| {
             let left = Strip::param(b).with_static_stride(left_stride);
             let (panel, depth, ahead) = (b.param(Scalar::Ptr), b.param(Scalar::I64), Strip::param(b));
             let (sums, resume) = (Strip::param(b), b.param(Scalar::Bool));
             let depth = known_depth.map_or(depth, |depth| b.index(depth));
-            let scales = self.balanced.then(|| Scales::params(b));
+            let scales = self.scaled.then(|| Scales::params(b));
             self.body(Operands { left, panel, depth, ahead, sums, resume, scales });
             None
         })
     }
 
     fn body(self, operands: Operands) {
-        let Tile { rows, vectors, lanes, .. } = self.tile;
+        let lanes = self.tile.lanes;
         let (b, ty, depth) = (operands.resume.builder(), self.tile.scalar().x(lanes), operands.depth);
-        let places = (0..rows)
-            .cartesian_product(0..vectors)
-            .map(|(row, vector)| operands.sums.row(row).offset(vector * ty.size()));
-        let places = places.collect_vec();
+        let places = operands.sums.places(self.tile);
         let resumed = || places.iter().map(|place| place.load(ty)).collect();
-        let initial = || match operands.scales {
-            Some(scales) if self.tile.method == Method::Paired => scales.initial_sums(self.tile),
-            _ => vec![b.int(ty, 0); places.len()],
-        };
+        let terms = || operands.scales?.initial_sums(self.tile);
+        let initial = || terms().unwrap_or_else(|| vec![b.int(ty, 0); places.len()]);
         let mut sums = b.branch(operands.resume, resumed, initial);
 
         let mut done = b.index(0);
-        if self.balanced {
+        if self.by_thirds {
             done = depth / 3 * 3;
             sums = fold_runs(done, lanes, &sums, |first, third, sums| {
                 let run = Operands {
@@ -187,13 +177,13 @@ impl Micro {
             });
         }
         sums = b.fold(done, depth, 1, &sums, |step, sums| {
-            if !self.balanced {
+            if !self.by_thirds {
                 self.fetch(operands.ahead.row(step));
             }
             self.single(sums, |row| self.left(operands.left, row, step), &self.right(operands.panel, step))
         });
         if let Some(scales) = operands.scales {
-            sums = scales.unbalance(self.tile, sums);
+            sums = scales.undo(self.tile, sums);
         }
         izip!(places, sums).for_each(|(place, sum)| place.store(sum));
     }
@@ -211,7 +201,7 @@ impl Micro {
             true => self.right(operands.panel.offset(part * self.step_bytes()), step * 3),
             false => self.right(operands.panel.offset(third * (part * self.step_bytes())), step),
         };
-        if self.tile.method != Method::Paired {
+        if !self.tile.method.is_paired() {
             return (0..3).fold(sums.to_vec(), |sums, part| self.single(&sums, |row| left(row, part), &right(part)));
         }
         let [b0, b1, b2] = [0, 1, 2].map(right);
@@ -220,7 +210,7 @@ impl Micro {
             let [a0, a1, a2] = [0, 1, 2].map(|part| left(row, part));
             let step = |(&sum, &b0, &b1, &b2)| {
                 let (first, second): (Val, Val) = (a0 + b1, a1 + b0);
-                first.mul_add(second, a2.mul_add(b2, sum))
+                self.multiply_add(first, second, self.multiply_add(a2, b2, sum))
             };
             izip!(sums, &b0, &b1, &b2).map(step).collect_vec()
         };
@@ -228,32 +218,33 @@ impl Micro {
     }
 
     fn single<'b>(self, sums: &[Val<'b>], left: impl Fn(usize) -> Val<'b>, right: &[Val<'b>]) -> Vec<Val<'b>> {
-        let multiply_add = |sum: Val<'b>, a: Val<'b>, b: Val<'b>| match self.tile.method {
-            Method::Dot { left, right } => {
-                sum.add_dot(a.bitcast(Scalar::storing(left)), b.bitcast(Scalar::storing(right)))
-            }
-            _ => a.mul_add(b, sum),
-        };
         let row = |(row, sums): (usize, &[Val<'b>])| {
             let a = left(row);
-            izip!(sums, right).map(|(&sum, &b)| multiply_add(sum, a, b)).collect_vec()
+            izip!(sums, right).map(|(&sum, &b)| self.multiply_add(a, b, sum)).collect_vec()
         };
         sums.chunks(self.tile.vectors).enumerate().flat_map(row).collect()
     }
 
+    fn multiply_add<'b>(self, a: Val<'b>, b: Val<'b>, sum: Val<'b>) -> Val<'b> {
+        if self.tile.method.group() > 1 { sum.add_dot(a, b) } else { a.mul_add(b, sum) }
+    }
+
     fn left<'b>(self, left: Strip<'b>, row: usize, step: Val<'b>) -> Val<'b> {
-        let scalar = self.tile.scalar();
-        Strip { start: left.start.element(scalar, step), ..left }.row(row).load(scalar).splat(self.tile.lanes)
+        let (scalar, [dtype, _]) = (self.tile.scalar(), self.tile.method.factors());
+        let group = Strip { start: left.start.element(scalar, step), ..left }.row(row).load(scalar);
+        group.splat(self.tile.lanes).bitcast(Scalar::storing(dtype))
     }
 
     fn right<'b>(self, panel: Val<'b>, step: Val<'b>) -> Vec<Val<'b>> {
-        let ty = self.tile.scalar().x(self.tile.lanes);
+        let (ty, elements) = (self.tile.scalar().x(self.tile.lanes), Scalar::storing(self.tile.method.factors()[1]));
         let load = |vector: usize| panel.offset(step * self.step_bytes()).offset(vector * ty.size()).load(ty);
         let widened = |vector: usize| {
             let both = load(vector / 2).bitcast(Scalar::U32);
             if vector.is_multiple_of(2) { both << 16 } else { both & 0xffff_0000_i64 }.bitcast(Scalar::F32)
         };
-        (0..self.tile.vectors).map(|vector| if self.narrow { widened(vector) } else { load(vector) }).collect()
+        (0..self.tile.vectors)
+            .map(|vector| if self.narrow { widened(vector) } else { load(vector).bitcast(elements) })
+            .collect()
     }
 
     fn fetch(self, start: Val) {

@@ -5,9 +5,13 @@
 //! the formula is applied to each tile of sums while that is in the nearest cache.
 
 mod balance;
+mod coding;
+mod decoder;
 mod factors;
 mod gather;
+mod helper;
 mod late;
+mod left;
 mod lookahead;
 mod method;
 mod micro;
@@ -16,25 +20,30 @@ mod pairing;
 mod panels;
 mod passes;
 mod plan;
+mod rounding;
+mod scaling;
+mod sweep;
+mod thirds;
 mod tiles;
 mod winograd;
 
 use kiln_graph::formula::Contraction;
-use kiln_graph::lower::{Assignment, Span};
+use kiln_graph::lower::Assignment;
 use kiln_graph::{Expr, Formula};
 use kiln_loops::Val;
 use kiln_tensor::{DType, Dim, Var};
 
 use super::blocks::Rows;
-use super::frame::{Buffer, Frame, padded};
-use gather::Gather;
+use super::frame::{Buffer, Frame};
+use decoder::Decoder;
+pub use helper::Helper;
+use left::Left;
 use lookahead::Lookahead;
 use method::Method;
-pub use micro::Micro;
-use micro::Strip;
+
 use packer::Packer;
-use pairing::{Pairing, Source};
 pub use plan::Plan;
+use scaling::Scaling;
 pub use winograd::Winograd;
 
 /// A product with the memory that it works in.
@@ -44,15 +53,14 @@ pub struct Product<'b> {
     static_rows: Option<usize>,
     /// The most rows in a block, in whole tiles.
     height: usize,
-    /// Fills `left`, unless the factor is read where it lies.
-    pack_left: Option<Gather>,
-    left: Option<Buffer<'b>>,
+    left: Left<'b>,
     /// Fills `right`, unless that was done at compile time.
     pack_right: Option<Packer<'b>>,
     right: Buffer<'b>,
     /// Where the panels of the current batch item begin, in bytes.
     right_offset: Dim,
-    pairing: Option<Pairing<'b>>,
+    scaling: Option<Scaling<'b>>,
+    decoder: Option<Decoder<'b>>,
     lookahead: Lookahead,
     /// Room for a chunk of a narrow panel, widened.
     spare: Option<Buffer<'b>>,
@@ -84,42 +92,33 @@ impl<'b> Product<'b> {
         is_left_spent: bool,
     ) -> Product<'b> {
         let Plan { product, factors, row, column, .. } = &plan;
-        let (tile, [left_type, right_type]) = (plan.tile(), plan.tile().method.factors());
-        let (height, length) = (rows.height.next_multiple_of(tile.rows), padded(left_type, factors.length()));
+        let tile = plan.tile();
+        let height = rows.height.next_multiple_of(tile.rows);
 
         let lookahead = match plan.streamed {
             true => Lookahead::at_panels(plan.micros[0], &row.extent),
             false => Lookahead::at_data(frame, product, plan.micros[0], &row.extent, plan.panels() * plan.steps()),
         };
-        let is_paired = tile.method == Method::Paired;
-        let may_overwrite = is_left_spent && rows.height.is_multiple_of(tile.rows);
-        let left = (plan.left_stride.is_none() || is_paired && !may_overwrite)
-            .then(|| frame.scratch(left_type, &length * height));
-        let pack_left = left.filter(|_| plan.left_stride.is_none()).map(|buffer| {
-            let target = buffer.at(Var::position(&rows.axes) * &length + factors.position());
-            let window = Assignment { vars: factors.depth.clone(), target, value: factors.left.cast(left_type) };
-            Gather::new(frame, window, rows)
-        });
-
+        let left = Left::new(frame, &plan, rows, is_left_spent);
         let (right, right_offset, pack_right) = if let Some(weights) = &factors.weights {
-            let name = weights.clone().store(frame.kernels, plan.micros, plan.balances.clone());
+            let name = weights.clone().store(frame.kernels, &plan);
             (frame.data(DType::U8, name), Var::position(&rows.batch) * plan.right_bytes(), None)
         } else {
-            let buffer = frame.scratch(right_type, plan.panels() * tile.columns() * plan.steps());
-            (buffer, Dim::ZERO, Some(Packer::new(frame, &plan, &rows.batch, buffer)))
+            let packer = Packer::new(frame, &plan, &rows.batch);
+            (packer.panels(), Dim::ZERO, Some(packer))
         };
-
-        let [depth, columns] = [&factors.length(), &column.extent].map(|size| size.estimate() as usize);
-
-        let pairing = is_paired.then(|| match factors.weights {
-            Some(_) => Pairing::of_weights(frame, &plan.balances, tile, height),
-            None => Pairing::of_data(frame, tile, depth, columns, height),
+        let scaling = tile.method.is_scaled().then(|| match factors.weights {
+            Some(_) => Scaling::of_weights(frame, &plan.balances, tile, height),
+            None => Scaling::of_data(frame, tile, &factors.length(), &column.extent, height),
         });
+
+        let depth = factors.length().estimate() as usize;
         let may_widen = plan.micros[0].narrow && row.extent.as_i64().is_none();
         let spare = may_widen.then(|| frame.scratch(DType::F32, plan.chunk.unwrap_or(depth) * tile.columns()));
         let panel_sums = height * tile.columns() * tile.scalar().size();
         let group = (frame.target().cache_bytes / 4 / panel_sums).clamp(1, plan.panels().estimate().max(1) as usize);
-        let sums = frame.scratch(tile.method.sum(), tile.columns() * plan.chunk.map_or(tile.rows, |_| group * height));
+        let sums =
+            frame.scratch(tile.method.result(), tile.columns() * plan.chunk.map_or(tile.rows, |_| group * height));
         let sum = sums.at(row.index() * tile.columns() + column.index());
         let epilogue = epilogue(formula, whole, product, &sum).without(&rows.batch);
         let epilogue = frame.with_constants(epilogue.merged(&rows.axes, row).merged(&product.columns, column));
@@ -128,15 +127,15 @@ impl<'b> Product<'b> {
             epilogue.value == sum && plan.chunk.is_none() && stride(column) == Some(Dim::ONE) && stride(row).is_some();
         let static_rows = row.extent.as_usize().filter(|_| rows.granule.is_multiple_of(tile.rows));
         Product {
+            decoder: plan.coding.map(|coding| Decoder::new(frame, &plan, coding)),
             plan,
             static_rows,
             height,
-            pack_left,
             left,
             pack_right,
             right,
             right_offset,
-            pairing,
+            scaling,
             lookahead,
             spare,
             sums,
@@ -149,9 +148,12 @@ impl<'b> Product<'b> {
 
     pub fn name(&self) -> &'static str {
         match self.plan.tile().method {
+            _ if self.decoder.is_some() => "codes",
             Method::Plain(_) => "product",
             Method::Paired => "paired",
             Method::Dot { .. } => "dot",
+            Method::Words { .. } => "words",
+            Method::Bytes { .. } => "bytes",
         }
     }
 
@@ -163,30 +165,11 @@ impl<'b> Product<'b> {
     pub fn pack_right(&self, frame: &mut Frame<'_, 'b>, panels: [Val<'b>; 2], is_first: Val<'b>) {
         let Some(packer) = &self.pack_right else { return };
         frame.b.when(packer.has_changed(frame, is_first), || {
-            packer.pack(frame, &self.plan, self.right, panels);
-            self.pairing.iter().for_each(|pairing| pairing.balance_right(self.right.start, panels));
+            frame.b.for_range(panels[0], panels[1], 1, |panel| {
+                let start = packer.pack(frame, &self.plan, panel);
+                self.scaling.iter().for_each(|scaling| scaling.round_panel(panel, start));
+            });
+            self.scaling.iter().for_each(|scaling| scaling.balance_panels(self.right.start, panels));
         });
-    }
-
-    /// Gives the block's rows of the left factor.
-    fn prepare_left(&self, frame: &mut Frame<'_, 'b>, block: &Span<'b>) -> Strip<'b> {
-        let Plan { factors, left_stride, row, .. } = &self.plan;
-        let dtype = self.plan.tile().method.factors()[0];
-        let length = frame.value(&padded(dtype, factors.length()));
-        let packed = self.left.map(|buffer| Strip { start: buffer.start, stride: length * dtype.size() });
-        self.left.into_iter().for_each(|buffer| frame.slide(buffer, block.start * length));
-        self.pack_left.iter().for_each(|gather| gather.emit(frame, block));
-        let in_place = left_stride.as_ref().map(|stride| {
-            factors.depth.iter().for_each(|var| frame.emitter.indices.bind(var, frame.b.index(0)));
-            frame.emitter.indices.bind(row, block.start);
-            Strip { start: frame.emitter.address(&self.plan.left_by_row), stride: frame.value(stride) * dtype.size() }
-        });
-        let left = packed.or(in_place).expect("the factor is packed unless it is read in place");
-        if let Some(pairing) = self.pairing {
-            let is_distant = factors.left.loads().iter().any(|(array, _)| frame.emitter.distant.contains(&array.id()));
-            let source = packed.and(in_place).map(|rows| Source { rows, is_distant });
-            pairing.balance(frame, frame.b.index(0), block.end - block.start, source, left);
-        }
-        left
     }
 }

@@ -9,16 +9,21 @@ use super::Plan;
 use crate::kernels::frame::{Buffer, Frame};
 
 pub struct Packer<'b> {
-    /// Fills one panel.
+    /// Fills one panel of `panels`.
     assignment: Assignment,
+    panels: Buffer<'b>,
     /// Dims of the batch that decide the factor between them, and room for their values at the last item. Grouped heads
     /// of attention have the same keys, for one.
     keys: Option<(Buffer<'b>, Vec<Dim>)>,
 }
 
 impl<'b> Packer<'b> {
-    pub fn new(frame: &mut Frame<'_, 'b>, plan: &Plan, batch: &[Var], panels: Buffer<'b>) -> Packer<'b> {
+    pub fn new(frame: &mut Frame<'_, 'b>, plan: &Plan, batch: &[Var]) -> Packer<'b> {
         let Plan { product, factors, column, .. } = plan;
+        // Until it is rounded, a panel reaches into the room of the next.
+        let (method, width) = (plan.tile().method, plan.tile().columns());
+        let spare = if method.is_rounded() { method.group() - 1 } else { 0 };
+        let panels = frame.scratch(method.sources()[1], (plan.panels() + spare) * width * plan.steps());
         let vars = factors.depth.iter().chain(&product.columns).cloned().collect_vec();
         let terms = factors.right.varying_dims().into_iter().flat_map(|dim| dim.terms().to_vec());
         let atoms = terms.flat_map(|term| term.factors).map(Dim::from);
@@ -26,10 +31,14 @@ impl<'b> Packer<'b> {
         let may_repeat = batch.last().is_some_and(|innermost| !keys.contains(&innermost.index()))
             && keys.iter().all(|key| vars.iter().chain(&factors.right.bound_vars()).all(|var| !key.depends_on(var)));
 
-        let target = panels.at(factors.position() * plan.tile().columns() + column.index());
+        let target = panels.at(factors.position() * width + column.index());
         let whole = Assignment { vars, target, value: factors.right.cast(panels.dtype) };
         let keys = may_repeat.then(|| (frame.scratch(DType::I64, keys.len()), keys));
-        Packer { assignment: frame.with_constants(whole.merged(&product.columns, column)), keys }
+        Packer { assignment: frame.with_constants(whole.merged(&product.columns, column)), panels, keys }
+    }
+
+    pub fn panels(&self) -> Buffer<'b> {
+        self.panels
     }
 
     /// Whether the current batch item needs panels other than those of the one before.
@@ -42,19 +51,18 @@ impl<'b> Packer<'b> {
         })
     }
 
-    /// Fills a range of the panels.
-    pub fn pack(&self, frame: &mut Frame<'_, 'b>, plan: &Plan, panels: Buffer<'b>, [first, end]: [Val<'b>; 2]) {
-        let (b, tile, steps) = (frame.b, plan.tile(), frame.value(&plan.steps()));
-        b.for_range(first, end, 1, |panel| {
-            let columns = frame.emitter.span(&plan.column).piece(panel, tile.columns());
-            let start = panel * steps * tile.columns();
-            // Stale bytes in the padding could be denormals, which are slow on some processors.
-            b.when((columns.end - columns.start).lt(tile.columns()), || {
-                let zero = b.int(tile.scalar().x(tile.lanes), 0);
-                b.for_range(start, start + steps * tile.columns(), tile.lanes, |at| panels.element(at).store(zero));
-            });
-            frame.slide(panels, columns.start - start);
-            frame.emit(&self.assignment, &[columns]);
+    /// Fills one panel, and gives its address.
+    pub fn pack(&self, frame: &mut Frame<'_, 'b>, plan: &Plan, panel: Val<'b>) -> Val<'b> {
+        let (b, tile) = (frame.b, plan.tile());
+        let columns = frame.emitter.span(&plan.column).piece(panel, tile.columns());
+        let start = panel * frame.value(&plan.steps()) * tile.columns();
+        // Stale bytes in the padding could be denormals, which are slow on some processors.
+        b.when((columns.end - columns.start).lt(tile.columns()), || {
+            let (zero, length) = (b.int(tile.scalar().x(tile.lanes), 0), frame.value(&plan.factors.length()));
+            b.for_range(start, start + length * tile.columns(), tile.lanes, |at| self.panels.element(at).store(zero));
         });
+        frame.slide(self.panels, columns.start - start);
+        frame.emit(&self.assignment, &[columns]);
+        self.panels.element(start)
     }
 }

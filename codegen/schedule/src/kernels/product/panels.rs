@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use half::{bf16, f16};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use kiln_loops::Data;
 use kiln_tensor::DType;
 
-use super::balance::Balance;
-use super::micro::{Micro, interleaved};
+use super::Plan;
+use super::micro::Micro;
+use super::thirds::interleaved;
 use crate::kernels::Kernels;
 use crate::kernels::weights::{Source, View};
 
@@ -68,22 +69,23 @@ impl Matrices {
             || self.view.dtype() == DType::F32 && self.batch.iter().all(|&item| exact(item))
     }
 
-    /// Adds the panels to the module: those of `full`, then one of `last` if any columns remain.
-    pub fn store(self, kernels: &mut Kernels, [full, last]: [Micro; 2], balances: Arc<[Balance]>) -> Arc<str> {
-        let steps = self.depth.len().div_ceil(full.tile.method.group());
-        let micro = move |columns: &[i64]| if columns.len() == full.tile.columns() { full } else { last };
-        let panels = self.columns.chunks(full.tile.columns());
-        let size = self.batch.len() * steps * panels.map(|columns| micro(columns).step_bytes()).sum::<usize>();
-        let source = self.source(full.format());
+    /// Adds the panels to the module: whole ones, then a last one if any columns remain.
+    pub fn store(self, kernels: &mut Kernels, plan: &Plan) -> Arc<str> {
+        let ([full, last], coding, balances) = (plan.micros, plan.coding, plan.balances.clone());
+        let width = full.tile.columns();
+        let sizes = plan.micros.map(|micro| (micro, plan.panel_bytes(micro, &plan.steps()).constant_term() as usize));
+        let size = self.batch.len() * plan.right_bytes().constant_term() as usize;
+        let source = self.source((full.format(), last.format(), coding));
         let fill = move |mut out: &mut [u8]| {
-            for (&item, (panel, columns)) in
-                self.batch.iter().cartesian_product(self.columns.chunks(full.tile.columns()).enumerate())
+            for (&item, (panel, columns)) in self.batch.iter().cartesian_product(self.columns.chunks(width).enumerate())
             {
-                let micro = micro(columns);
-                let bytes = out.split_off_mut(..steps * micro.step_bytes()).expect("the size counts every panel");
-                if micro.tile.method.sum() == DType::F32 {
+                let (micro, size) = sizes[usize::from(columns.len() < width)];
+                let bytes = out.split_off_mut(..size).expect("the size counts every panel");
+                if let Some(coding) = coding {
+                    coding.pack(micro.tile, &self.floats(item, columns), columns.len(), bytes);
+                } else if micro.tile.method.result() == DType::F32 {
                     let mut floats = self.floats(item, columns);
-                    balances.iter().for_each(|balance| balance.apply(&mut floats, panel * full.tile.columns()));
+                    balances.iter().for_each(|balance| balance.apply(&mut floats, panel * width));
                     pack_floats(micro, &floats, columns.len(), bytes);
                 } else {
                     self.pack_as_they_are(micro, item, columns, bytes);
@@ -109,20 +111,37 @@ impl Matrices {
     }
 }
 
-/// Packs a row-major matrix that is `width` columns wide as one panel.
+/// Packs a row-major matrix that is `width` columns wide as one panel. For a rounded method it holds whole numbers.
 pub fn pack_floats(micro: Micro, floats: &[f32], width: usize, out: &mut [u8]) {
-    let (depth, lanes) = (floats.len() / width, micro.tile.lanes);
-    let order = if micro.interleaved { interleaved(depth, lanes).collect_vec() } else { (0..depth).collect() };
-    for (step, position) in out.chunks_exact_mut(micro.step_bytes()).zip(order) {
-        let row = &floats[position * width..][..width];
-        if !micro.narrow {
-            step[..4 * width].copy_from_slice(bytemuck::cast_slice(row));
-            continue;
+    let (lanes, group) = (micro.tile.lanes, micro.tile.method.group());
+    let steps = floats.chunks(group * width).collect_vec();
+    let order =
+        if micro.interleaved { interleaved(steps.len(), lanes).collect_vec() } else { (0..steps.len()).collect() };
+    for (out, step) in izip!(out.chunks_exact_mut(micro.step_bytes()), order) {
+        if group > 1 {
+            pack_group(steps[step], width, 32 / group, out);
+        } else if micro.narrow {
+            pack_narrow(steps[step], lanes, out);
+        } else {
+            out[..4 * width].copy_from_slice(bytemuck::cast_slice(steps[step]));
         }
-        for (vector, values) in row.chunks(lanes).enumerate() {
-            for (lane, value) in step[vector / 2 * 4 * lanes..].chunks_exact_mut(4).zip(values) {
-                lane[vector % 2 * 2..][..2].copy_from_slice(&value.to_le_bytes()[2..]);
-            }
+    }
+}
+
+/// Puts the integers of each column side by side in a lane, in so many bits each.
+pub fn pack_group(rows: &[f32], width: usize, bits: usize, out: &mut [u8]) {
+    for (position, row) in rows.chunks(width).enumerate() {
+        for (lane, &code) in izip!(out.as_chunks_mut().0, row) {
+            let field = (code as i32 as u32 & ((1 << bits) - 1)) << (bits * position);
+            *lane = (u32::from_le_bytes(*lane) | field).to_le_bytes();
+        }
+    }
+}
+
+fn pack_narrow(row: &[f32], lanes: usize, out: &mut [u8]) {
+    for (vector, values) in row.chunks(lanes).enumerate() {
+        for (lane, value) in out[vector / 2 * 4 * lanes..].chunks_exact_mut(4).zip(values) {
+            lane[vector % 2 * 2..][..2].copy_from_slice(&value.to_le_bytes()[2..]);
         }
     }
 }

@@ -5,6 +5,7 @@ use kiln_loops::{Scalar, Val};
 use kiln_tensor::Dim;
 
 use super::Product;
+use super::decoder::Decoder;
 use super::lookahead::{Lookahead, Region};
 use super::micro::{Micro, Operands, Strip};
 use super::tiles::Tiles;
@@ -35,7 +36,8 @@ struct Pass<'b> {
 impl<'b> Product<'b> {
     /// Computes a block of rows in a range of panels.
     pub fn emit(&self, frame: &mut Frame<'_, 'b>, block: &Span<'b>, [first, end]: [Val<'b>; 2]) {
-        let (b, left) = (frame.b, self.prepare_left(frame, block));
+        let (b, as_they_are) = (frame.b, self.reads_codes(frame));
+        let left = self.left.prepare(frame, &self.plan, self.scaling, block, as_they_are);
         let (rows, steps) = (block.end - block.start, frame.value(&self.plan.steps()));
         // A left factor that fits in the cache whole is better served by reading the panels in the order they lie in.
         let fits = (rows * steps * self.plan.tile().scalar().size()).le(frame.target().cache_bytes / 4);
@@ -106,48 +108,62 @@ impl<'b> Product<'b> {
         micro: Micro,
     ) {
         let (b, tile, Chunk { first_step, steps, is_last }) = (frame.b, self.plan.tile(), pass.chunk);
-        let panel_bytes = frame.value(&self.plan.steps()) * self.plan.micros[0].step_bytes();
+        let panel_bytes = frame.value(&self.plan.panel_bytes(self.plan.micros[0], &self.plan.steps()));
+        let [unit, unit_bytes] = self.plan.storage_unit(micro);
         let [start, next] = [[pass.panel, first_step], pass.next].map(|[panel, step]| {
-            self.right.start.offset(frame.value(&self.right_offset) + panel * panel_bytes + step * micro.step_bytes())
+            self.right.start.offset(frame.value(&self.right_offset) + panel * panel_bytes + step / unit * unit_bytes)
         });
+        let scales = self.scaling.map(|scaling| scaling.columns_of(b.index(0), pass.panel));
+        let decode = |decoder: &Decoder<'b>| decoder.decode(frame, micro.tile, start, [first_step, steps], scales);
+        let panel = self.decoder.as_ref().map_or(start, decode);
         let is_streamed = matches!(self.lookahead, Lookahead::Panels { .. });
         if is_streamed {
-            self.pairing.iter().for_each(|pairing| pairing.prefetch(b.index(0), pass.next[0]));
+            self.scaling.iter().for_each(|scaling| scaling.prefetch(b.index(0), pass.next[0]));
             frame.prefetch_columns(&self.epilogue, &self.sum, [block, columns], micro.tile.columns());
         }
         let is_direct = self.only_copies && columns.multiple == micro.tile.columns();
         let ahead =
-            if is_streamed { Region::next_panel(start, next, steps * micro.step_bytes()) } else { pass.upcoming };
+            if is_streamed { Region::next_panel(start, next, steps / unit * unit_bytes) } else { pass.upcoming };
         let tiles = Tiles {
             micro,
             lookahead: &self.lookahead,
             static_rows: self.static_rows,
             height: self.height,
             rows: block.end - block.start,
-            panel: start,
+            panel,
             depth: steps,
             spare: self.spare.map(|spare| spare.start),
         };
         tiles.for_each(ahead, |first_row, rows, ahead| {
-            let left = Strip { start: pass.left.row(first_row).element(tile.scalar(), first_step), ..pass.left };
             let row = block.start + first_row;
             let spans = [Span::new(&block.var, row, row + rows), columns.clone()];
             b.when(is_last, || frame.prefetch_rows(&self.epilogue, &spans, micro.tile.columns()));
 
             let sums = Strip { start: self.sums.start, stride: b.index(tile.columns() * tile.scalar().size()) };
             let sums = if self.plan.chunk.is_some() { sums.skip(pass.first_sum + first_row) } else { sums };
-            let scales = self.pairing.map(|pairing| pairing.scales(b.index(0), first_row, pass.panel, is_last));
+            let scales = self.scaling.map(|scaling| scaling.scales(b.index(0), first_row, pass.panel, is_last));
             // Ordinary products in place of paired ones write a whole tile, however short.
             let is_direct = b.int(Scalar::Bool, is_direct.into()) & rows.eq(tile.rows);
             let sums =
                 if is_direct.as_int() == Some(0) { sums } else { self.result_tile(frame, &spans).or(is_direct, sums) };
             let resume = first_step.ne(0);
-            tiles.multiply(frame, rows, Operands { left, panel: start, depth: steps, ahead, sums, resume, scales });
+            let left = pass.left.skip(first_row);
+            let operands = Operands { left, panel: start, depth: steps, ahead, sums, resume, scales };
+            if let Some(decoder) = &self.decoder {
+                b.when(decoder.has_few_rows, || decoder.multiply(frame, micro.tile, [rows, first_step], operands));
+            }
+            let left = Strip { start: left.start.element(tile.scalar(), first_step), ..left };
+            b.when(!self.reads_codes(frame), || tiles.multiply(frame, rows, Operands { left, ..operands }));
             b.when(is_last & !is_direct, || {
                 frame.slide(Buffer { start: sums.start, ..self.sums }, row * tile.columns() + columns.start);
                 frame.emit_across(&self.epilogue, &spans, tile.lanes, micro.tile.vectors);
             });
         });
+    }
+
+    /// Whether it multiplies straight from coded weights.
+    fn reads_codes(&self, frame: &Frame<'_, 'b>) -> Val<'b> {
+        self.decoder.as_ref().map_or(frame.b.int(Scalar::Bool, 0), |decoder| decoder.has_few_rows)
     }
 
     /// Where the epilogue would copy a tile to.

@@ -9,19 +9,23 @@ use kiln_graph::lower::merging;
 use kiln_tensor::{DType, Dim, Var};
 
 use super::balance::Balance;
+use super::coding::Coding;
+use super::decoder;
 use super::factors::Factors;
 use super::method::{MOST_VECTORS, Method, Sizes, Tile};
 use super::micro::Micro;
+use super::panels::Matrices;
 use crate::kernels::blocks::Rows;
 use crate::kernels::frame::Frame;
 
 /// With no more rows than this, fetching the weights takes longer than widening them.
-const FEW_ROWS: i64 = 32;
+const NARROW_ROWS: i64 = 32;
 
 /// With no more rows than this, weights are read about once in a run, and so never found in the cache.
 const ONE_BLOCK: i64 = 256;
-/// The cycles to balance one vector of a right factor at run time.
+/// The cycles to balance one vector of a right factor at run time, and to round one.
 const BALANCING_CYCLES: f64 = 12.0;
+const ROUNDING_CYCLES: f64 = 3.0;
 
 pub struct Plan {
     pub(super) product: Contraction,
@@ -30,7 +34,9 @@ pub struct Plan {
     pub(super) micros: [Micro; 2],
     /// Whether the right factor comes from beyond the second-level cache for each block.
     pub streamed: bool,
-    /// One if products with weights are paired, and otherwise none.
+    /// How the weights are stored, if not as the micro-kernels read them.
+    pub(super) coding: Option<Coding>,
+    /// One if weights are scaled, and otherwise none.
     pub(super) balances: Arc<[Balance]>,
     /// The most steps that a micro-kernel takes, if a panel has more.
     pub(super) chunk: Option<usize>,
@@ -61,44 +67,39 @@ impl Plan {
         let (row, column) = (rows.row.clone(), Var::fresh(Var::count(&product.columns)));
         let [rows, columns, depth] =
             [&row.extent, &column.extent, &factors.length()].map(|size| size.estimate().max(1) as usize);
+        let (cache, count) = (frame.target().cache_bytes, depth.saturating_mul(columns));
+        let codable = |weights: &&Matrices| factors.sum == DType::F32 && weights.batch.len() == 1 && count > cache / 16;
+        let coding = factors.weights.as_ref().filter(codable).and_then(Coding::of);
+        let mut methods = factors.methods(frame);
+        methods.retain(|method| !(method.is_scaled() && coding.is_some() && row.extent.at_most(decoder::FEW_ROWS)));
         // A symbolic width is padded to whole panels, so those must be narrow.
         let most_vectors = if column.extent.as_i64().is_some() { MOST_VECTORS } else { 2 };
-        let estimate = |method: Method| {
-            let (tile, cycles) = Tile::best(frame.target(), method, Sizes { rows, columns, depth }, most_vectors);
-            let is_balanced_late = method == Method::Paired && factors.weights.is_none();
-            let vectors = if is_balanced_late { depth * (columns.div_ceil(tile.lanes) + 1) } else { 0 };
-            (tile, cycles + BALANCING_CYCLES * vectors as f64)
-        };
-        let balanced = |(tile, _): (Tile, f64)| {
-            let balances = match (&factors.weights, tile.method) {
-                (Some(weights), Method::Paired) => {
-                    Balance::of(columns, tile.lanes, |stripe| vec![weights.floats(0, &weights.columns[stripe])])?
-                }
-                _ => Vec::new(),
+        let tiles = tiles(frame, &factors, methods, Sizes { rows, columns, depth }, most_vectors);
+        let balanced = |tile: Tile| {
+            let Some(weights) = factors.weights.as_ref().filter(|_| tile.method.is_scaled()) else {
+                return Some((tile, Vec::new()));
             };
-            Some((tile, balances))
+            let read = |stripe| vec![weights.floats(0, &weights.columns[stripe])];
+            Some((tile, Balance::of(columns, tile, coding.is_some(), read)?))
         };
-        let tiles = factors.methods(frame).into_iter().map(estimate).sorted_by(|a, b| a.1.total_cmp(&b.1));
         let (tile, balances) = tiles.into_iter().find_map(balanced).expect("the ordinary method always applies");
 
-        let bytes = depth.saturating_mul(columns).saturating_mul(tile.method.factors()[1].size());
-        let is_large = bytes > frame.target().cache_bytes / 4;
-        let is_cold =
-            factors.weights.is_some() && row.extent.at_most(ONE_BLOCK) && bytes > frame.target().cache_bytes / 32;
-        let streamed = is_large || is_cold;
-        let may_narrow = row.extent.as_i64().is_none_or(|rows| rows <= FEW_ROWS) && tile.method.sum() == DType::F32;
-        let narrow = is_large
-            && may_narrow
-            && tile.vectors > 1
-            && factors.weights.as_ref().is_some_and(|weights| weights.is_narrow());
-        let micro =
-            |tile| if factors.weights.is_some() { Micro::for_weights(tile, narrow) } else { Micro::for_data(tile) };
+        let bytes = count.saturating_mul(tile.method.factors()[1].size());
+        let is_large = bytes > cache / 4;
+        let is_cold = factors.weights.is_some() && row.extent.at_most(ONE_BLOCK) && bytes > cache / 32;
+        let streamed = is_large || is_cold || coding.is_some();
+        let may_narrow = row.extent.as_i64().is_none_or(|rows| rows <= NARROW_ROWS) && tile.method.sum() == DType::F32;
+        let is_packed = factors.weights.is_some() && coding.is_none();
+        let narrow =
+            is_packed && is_large && may_narrow && tile.vectors > 1 && factors.weights.iter().all(Matrices::is_narrow);
+        let micro = |tile| if is_packed { Micro::for_weights(tile, narrow) } else { Micro::for_data(tile) };
         // Panels that are packed at run time are all as wide as a whole one.
         let vectors =
             if factors.weights.is_some() { (columns - 1) % tile.columns() / tile.lanes + 1 } else { tile.vectors };
         let micros = [tile, Tile { vectors, ..tile }].map(micro);
         Plan {
-            chunk: chunk(frame, tile, &factors.length(), &row.extent),
+            chunk: chunk(frame, tile, coding, &factors.length(), &row.extent),
+            coding,
             left_stride: left_stride(frame, &left_by_row, &factors, tile.method, &row),
             left_by_row,
             product,
@@ -135,8 +136,20 @@ impl Plan {
 
     /// The bytes of the panels of one batch item.
     pub fn right_bytes(&self) -> Dim {
-        let [full, last] = self.micros.map(Micro::step_bytes);
-        ((self.panels() - 1) * full + last) * self.steps()
+        let [full, last] = self.micros.map(|micro| self.panel_bytes(micro, &self.steps()));
+        (self.panels() - 1) * full + last
+    }
+
+    /// The bytes of so many steps of a panel.
+    pub(super) fn panel_bytes(&self, micro: Micro, steps: &Dim) -> Dim {
+        let [unit, bytes] = self.storage_unit(micro);
+        steps.div_floor(unit) * bytes
+    }
+
+    /// The fewest steps of a panel that are stored together, and their bytes.
+    pub(super) fn storage_unit(&self, micro: Micro) -> [usize; 2] {
+        let coded = |coding: Coding| [coding.block / micro.tile.method.group(), coding.block_bytes(micro.tile)];
+        self.coding.map_or([1, micro.step_bytes()], coded)
     }
 
     pub(super) fn steps(&self) -> Dim {
@@ -144,20 +157,33 @@ impl Plan {
     }
 }
 
+/// The best tile for each method, the fastest first.
+fn tiles(frame: &Frame, factors: &Factors, methods: Vec<Method>, sizes: Sizes, most_vectors: usize) -> Vec<Tile> {
+    let estimate = |method: Method| {
+        let (tile, cycles) = Tile::best(frame.target(), method, sizes, most_vectors);
+        let is_scaled_late = method.is_scaled() && factors.weights.is_none();
+        let vectors = if is_scaled_late { sizes.depth * (sizes.columns.div_ceil(tile.lanes) + 1) } else { 0 };
+        (tile, cycles + if method.is_rounded() { ROUNDING_CYCLES } else { BALANCING_CYCLES } * vectors as f64)
+    };
+    methods.into_iter().map(estimate).sorted_by(|a, b| a.1.total_cmp(&b.1)).map(|(tile, _)| tile).collect()
+}
+
 /// Into how many steps to cut a product that is too deep for many rows and two panels to share the second-level cache.
-fn chunk(frame: &Frame, tile: Tile, length: &Dim, rows: &Dim) -> Option<usize> {
+fn chunk(frame: &Frame, tile: Tile, coding: Option<Coding>, length: &Dim, rows: &Dim) -> Option<usize> {
     let steps = length.div_ceil(tile.method.group());
     let most = frame.target().cache_bytes / 32 / (tile.columns() * tile.scalar().size());
     let even = steps.as_usize().map_or(most, |steps| steps.div_ceil(steps.div_ceil(most)));
-    (!steps.at_most(4 * most) && !rows.at_most(tile.rows)).then(|| even.next_multiple_of(3 * tile.lanes))
+    // A chunk holds whole runs of pairs, and whole blocks of codes.
+    let granule = 3 * tile.lanes.max(coding.map_or(1, |coding| coding.block / tile.method.group()));
+    (!steps.at_most(4 * most) && !rows.at_most(tile.rows)).then(|| even.next_multiple_of(granule))
 }
 
 fn left_stride(frame: &Frame, left: &Expr, factors: &Factors, method: Method, row: &Var) -> Option<Dim> {
     let (id, offset) = left.as_flat_load()?;
     let start = offset - factors.position();
     let in_place = frame.constant(id).is_none()
-        && left.dtype() == method.factors()[0]
-        && factors.length().modulo(method.group()) == 0
+        && left.dtype() == method.sources()[0]
+        && (method.is_rounded() || factors.length().modulo(method.group()) == 0)
         && factors.depth.iter().all(|var| !start.depends_on(var));
     start.stride(row).filter(|_| in_place)
 }

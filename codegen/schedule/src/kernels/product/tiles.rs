@@ -63,7 +63,7 @@ impl<'b> Tiles<'_, 'b> {
             b.when(waiting & holds, || micro.call(frame, Operands { panel, ..operands }));
             waiting = waiting & !holds;
         }
-        b.when(waiting, || eager.call(frame, operands));
+        b.when(waiting, || eager.call(frame, Operands { panel: self.panel, ..operands }));
     }
 
     fn count(&self) -> Val<'b> {

@@ -10,6 +10,7 @@ use super::transform::{Matrix, along_each_axis};
 use super::window::Window;
 use crate::kernels::Kernels;
 use crate::kernels::product::balance::{Balance, RARELY, STRIPE};
+use crate::kernels::product::method::Tile;
 use crate::kernels::product::micro::Micro;
 use crate::kernels::product::panels::{Matrices, pack_floats};
 
@@ -66,21 +67,22 @@ impl Filters {
         usable.then(|| energies.iter().map(|energy| (energy / largest) as f32).collect())
     }
 
-    /// The scales that pairing needs at each point.
-    pub fn balances(&self, lanes: usize) -> Option<Vec<Balance>> {
-        Balance::of(self.weights.columns.len(), lanes, |stripe| self.transformed(&self.weights.columns[stripe]))
+    /// The scales that a method needs at each point.
+    pub fn balances(&self, tile: Tile) -> Option<Vec<Balance>> {
+        Balance::of(self.weights.columns.len(), tile, false, |stripe| self.transformed(&self.weights.columns[stripe]))
     }
 
     /// Adds the filters to the module, as `[point, panel, step, column]`.
     pub fn store(self, kernels: &mut Kernels, micro: Micro, balances: Vec<Balance>) -> Arc<str> {
         let points: usize = self.transforms.iter().map(Vec::len).product();
-        let (width, panel_bytes) = (micro.tile.columns(), self.taps.len() * micro.step_bytes());
+        let (width, panel_bytes) =
+            (micro.tile.columns(), self.taps.len().div_ceil(micro.tile.method.group()) * micro.step_bytes());
         let panels = self.weights.columns.len().div_ceil(width);
         let source = self.weights.source((micro.format(), &self.transforms, &self.taps[0]));
         let fill = move |out: &mut [u8]| {
             for (panel, columns) in self.weights.columns.chunks(width).enumerate() {
                 for (point, mut floats) in self.transformed(columns).into_iter().enumerate() {
-                    if micro.balanced {
+                    if micro.scaled {
                         balances[point].apply(&mut floats, panel * width);
                     }
                     pack_floats(micro, &floats, columns.len(), &mut out[(point * panels + panel) * panel_bytes..]);

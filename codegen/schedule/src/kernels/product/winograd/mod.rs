@@ -19,9 +19,9 @@ use kiln_tensor::{DType, Var};
 use super::Plan;
 use super::factors::Factors;
 use super::lookahead::{Lookahead, Region};
-use super::method::{Method, Sizes};
+use super::method::Sizes;
 use super::micro::{Micro, Operands};
-use super::pairing::Pairing;
+use super::scaling::Scaling;
 use super::tiles::Tiles;
 use crate::Precision;
 use crate::kernels::frame::{Buffer, Frame};
@@ -42,13 +42,13 @@ pub struct Winograd<'b> {
     outputs: Outputs<'b>,
     micro: Micro,
     lookahead: Lookahead,
-    pairing: Option<Pairing<'b>>,
+    scaling: Option<Scaling<'b>>,
     filters: Buffer<'b>,
     /// For each tile of a block, whether it is computed directly.
     declined: Buffer<'b>,
     /// The most tiles in a block.
     height: usize,
-    /// The length of the sum at each point.
+    /// The steps of the sum at each point.
     steps: usize,
     panels: usize,
 }
@@ -68,13 +68,14 @@ impl<'b> Winograd<'b> {
         choices.into_iter().find_map(|Choice { windows, tile, .. }| {
             let filters = Filters::new(weights.clone(), &factors.depth, &windows);
             let energies = filters.energies()?;
-            let balances = if tile.method == Method::Paired { filters.balances(tile.lanes)? } else { Vec::new() };
+            let balances = if tile.method.is_scaled() { filters.balances(tile)? } else { Vec::new() };
 
             let tiling = Tiling::new(windows, &product.rows);
-            let (steps, cached) = (energies.len(), frame.target().cache_bytes / size_of::<f32>() / tiling.points());
-            let height = (cached / 2 / (steps + columns)).clamp(FEWEST_TILES, MOST_TILES);
+            let (depth, cached) = (energies.len(), frame.target().cache_bytes / size_of::<f32>() / tiling.points());
+            let height = (cached / 2 / (depth + columns)).clamp(FEWEST_TILES, MOST_TILES);
             let height = height.min(tiling.tile.extent.as_usize().unwrap_or(height)).next_multiple_of(tile.rows);
             let (micro, panels) = (Micro::for_weights(tile, false), columns.div_ceil(tile.columns()));
+            let steps = depth.div_ceil(tile.method.group());
             let lookahead = match steps * columns > cached / 4 {
                 true => Lookahead::at_panels(micro, &tiling.tile.extent),
                 false => Lookahead::at_data(
@@ -85,7 +86,7 @@ impl<'b> Winograd<'b> {
                     (tiling.points() * panels * steps).into(),
                 ),
             };
-            let pairing = micro.balanced.then(|| Pairing::of_weights(frame, &balances, tile, height));
+            let scaling = micro.scaled.then(|| Scaling::of_weights(frame, &balances, tile, height));
             let filters = filters.store(frame.kernels, micro, balances);
             Some(Winograd {
                 inputs: Inputs::new(frame, &tiling, &factors, &energies, height),
@@ -96,7 +97,7 @@ impl<'b> Winograd<'b> {
                 lookahead,
                 tiling,
                 micro,
-                pairing,
+                scaling,
                 height,
                 steps,
             })
@@ -139,8 +140,8 @@ impl<'b> Winograd<'b> {
         let (b, micro) = (frame.b, self.micro);
         let [no, yes] = [0, 1].map(|holds| b.int(Scalar::Bool, holds));
         let left = self.inputs.transformed.at_point(point, b.index(0));
-        if let Some(pairing) = self.pairing {
-            pairing.balance(frame, point, tiles, None, left);
+        if let Some(scaling) = self.scaling {
+            scaling.scale_rows(frame, point, tiles, None, left);
         }
         b.for_range(first, end, 1, |panel| {
             let filters = |panel: Val<'b>| {
@@ -148,7 +149,7 @@ impl<'b> Winograd<'b> {
             };
             let next = (panel + 1).lt(end).select(panel + 1, first + self.panels);
             let ahead = if matches!(self.lookahead, Lookahead::Panels { .. }) {
-                self.pairing.iter().for_each(|pairing| pairing.prefetch(point, next));
+                self.scaling.iter().for_each(|scaling| scaling.prefetch(point, next));
                 Region::next_panel(filters(panel), filters(next), b.index(self.steps * micro.step_bytes()))
             } else {
                 upcoming.share(panel - first, end - first)
@@ -167,7 +168,7 @@ impl<'b> Winograd<'b> {
                 spare: None,
             };
             tiles.for_each(ahead, |row, rows, ahead| {
-                let scales = self.pairing.map(|pairing| pairing.scales(point, row, panel, yes));
+                let scales = self.scaling.map(|scaling| scaling.scales(point, row, panel, yes));
                 let (left, sums) = (left.skip(row), sums.skip(row));
                 tiles.multiply(
                     frame,

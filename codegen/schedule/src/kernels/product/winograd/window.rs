@@ -74,9 +74,10 @@ pub fn choices(target: &Target, factors: &Factors, methods: &[Method], rows: &[V
     let gathering = sizes.rows as f64 * (WINDOW_CYCLES + GATHER_CYCLES * sizes.depth.div_ceil(target.lanes()) as f64);
     let direct =
         methods.iter().map(|&method| multiplying(target, method, sizes).1).fold(f64::INFINITY, f64::min) + gathering;
+    // Transforms amplify rounding errors more than bytes can bear.
     let all = single
         .chain(double)
-        .cartesian_product(methods)
+        .cartesian_product(methods.iter().filter(|method| !matches!(method, Method::Bytes { .. })))
         .map(|(windows, &method)| estimate(target, method, windows, sizes));
     all.filter(|choice| choice.cycles < 0.95 * direct)
         .sorted_by(|a, b| a.cycles.total_cmp(&b.cycles))
@@ -107,6 +108,6 @@ fn estimate(target: &Target, method: Method, windows: Vec<Window>, direct: Sizes
 /// The tile and the cycles for one product, whose weights arrive while it runs, though never quite unnoticed.
 fn multiplying(target: &Target, method: Method, sizes: Sizes) -> (Tile, f64) {
     let (tile, cycles) = Tile::best(target, method, sizes, MOST_VECTORS);
-    let streaming = (4 * sizes.depth * sizes.columns) as f64 / STREAMING_RATE;
+    let streaming = (method.factors()[1].size() * sizes.depth * sizes.columns) as f64 / STREAMING_RATE;
     (tile, cycles.max(streaming) + 0.3 * cycles.min(streaming))
 }

@@ -1,0 +1,63 @@
+//! Products with weights that are quantised in blocks.
+
+use kiln::Precision;
+use kiln_tests::Check;
+
+use crate::{assert_scheduled, schedules};
+
+/// `data` defines the left factor `a` from `x`.
+fn quantised(rows: &str, [depth, columns]: [usize; 2], [bits, block]: [usize; 2], data: &str) -> Check {
+    let (blocks, bytes) = (depth.div_ceil(block), block * bits / 8);
+    Check::new(&format!(
+        r#"<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        m (float[{rows}, {depth}] x, uint8[{columns}, {blocks}, {bytes}] w, float[{columns}, {blocks}] w_scales,
+           uint8[{columns}, {}] w_zeros) => (y) {{
+            a = {data} (x)
+            y = com.microsoft.MatMulNBits <K = {depth}, N = {columns}, bits = {bits}, block_size = {block}> (a, w, w_scales, w_zeros)
+        }}"#,
+        (blocks * bits).div_ceil(8)
+    ))
+}
+
+#[test]
+fn they_take_no_more_space_than_in_the_model() {
+    for bits in [4, 8] {
+        let program = quantised("n", [512, 256], [bits, 128], "Identity").cpu("znver5").program();
+        assert!(program.descriptor().weight_bytes < (512 * 256 * (bits + 1) / 8) as _);
+    }
+}
+
+#[test]
+fn one_library_serves_every_number_of_rows() {
+    for rows in [0, 1, 4, 5, 23] {
+        assert_scheduled("codes", quantised("n", [320, 210], [4, 128], "Identity").dim("n", rows));
+    }
+}
+
+#[test]
+fn bytes_small_blocks_and_deep_sums() {
+    assert_scheduled("codes", quantised("2", [336, 210], [8, 16], "Tanh"));
+    for rows in [2, 9] {
+        assert_scheduled("codes", quantised("n", [2304, 40], [4, 32], "Tanh").dim("n", rows));
+    }
+}
+
+#[test]
+fn they_are_decoded_to_words_and_bytes() {
+    for (precision, tolerance) in [(Precision::Fast, 5e-4), (Precision::Int8, 2e-2)] {
+        for (rows, shape, data) in [
+            (1, [320, 210], "Identity"),
+            (11, [320, 210], "Tanh"),
+            (3, [4608, 40], "Tanh"),
+            (9, [4608, 40], "Identity"),
+        ] {
+            let check = quantised("n", shape, [4, 64], data).dim("n", rows);
+            assert_scheduled("codes", check.precision(precision).tolerance(tolerance));
+        }
+    }
+}
+
+#[test]
+fn other_weights_are_not_taken_for_codes() {
+    assert_eq!(schedules(&crate::products::layer("n", 320, 210)), ["paired"]);
+}
