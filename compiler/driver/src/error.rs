@@ -59,6 +59,8 @@ pub enum Error {
     Artifact(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
+    #[error("the error can be measured only with code that runs on this machine: {0}")]
+    Unmeasurable(Box<Error>),
     #[error("kiln cannot start a thread: {0}")]
     Thread(io::Error),
     #[error(transparent)]

@@ -27,6 +27,7 @@ mod session;
 mod signature;
 mod stack;
 pub mod testing;
+mod tuning;
 mod verify;
 
 pub use bindings::{Bindings, inputs_of, specialise};
@@ -41,6 +42,7 @@ pub use program::{Program, compile, host_cpu, library_name};
 pub use session::Session;
 pub use signature::Signature;
 pub use stack::on_deep_stack;
+pub use tuning::{Layer, Tuning, compile_within};
 pub use verify::{Cause, Departure, Verdict, verify};
 pub use {
     kiln_formats as formats, kiln_grammar as grammar, kiln_graph as graph, kiln_loops as loops, kiln_opencl as opencl,

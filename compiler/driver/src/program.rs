@@ -9,17 +9,32 @@ use kiln_loops::{Module, System};
 use kiln_opencl::DeviceChoice;
 use kiln_runtime::Descriptor;
 use kiln_schedule::device::Device;
-use kiln_schedule::{Storage, Target};
+use kiln_schedule::{Precision, Precisions, Storage, Target};
 
 use crate::native::Native;
 use crate::{Backend, Error, Observer, Options, Result, Session, Step};
 
 /// Runs the passes, schedules the kernels and writes the host program.
-pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
+pub fn compile(model: Model, options: &Options) -> Result<Program> {
+    schedule(options, options.precision.into(), || optimise(model, options))
+}
+
+/// The model after the passes.
+pub(crate) fn optimise(mut model: Model, options: &Options) -> Result<Model> {
     let omitted = model.omitted();
     if !omitted.is_empty() {
         return Err(Error::Omitted(omitted.into_iter().cloned().collect()));
     }
+    options.observer.run_passes(&options.passes(), &mut model)?;
+    Ok(model)
+}
+
+/// The program of an optimised model, which is asked for only once the options have been checked.
+pub(crate) fn schedule(
+    options: &Options,
+    precisions: Precisions,
+    model: impl FnOnce() -> Result<Model>,
+) -> Result<Program> {
     let (triple, cpu) = (options.triple.as_deref(), options.cpu.as_deref());
     let native = (options.backend != Backend::Interp).then(|| Native::new(triple, cpu)).transpose()?;
     let (targets, weights) = match (&native, cpu) {
@@ -31,13 +46,12 @@ pub fn compile(mut model: Model, options: &Options) -> Result<Program> {
         (None, None) => (vec![Target::reference()], Storage::Embedded),
     };
     let device = find_device(options, &targets)?;
-    let observer = options.observer.clone();
-    observer.run_passes(&options.passes(), &mut model)?;
+    let (observer, model) = (options.observer.clone(), model()?);
     let (scheduled, opencl_source) = observer.during(Step::Schedule, || match &device {
         Some(device) => offload(&model.graph, &targets[0], device, options),
         None => {
-            let Options { name, precision, state, .. } = options;
-            Ok((kiln_schedule::library(&model.graph, &targets, name, *precision, weights, state)?, None))
+            let Options { name, state, .. } = options;
+            Ok((kiln_schedule::library(&model.graph, &targets, name, precisions, weights, state)?, None))
         }
     })?;
     Ok(Program { scheduled, opencl_source, native, observer })
@@ -61,7 +75,9 @@ fn offload(
     (device, number): &(Device, Option<usize>),
     Options { name, precision, weights, .. }: &Options,
 ) -> Result<(kiln_schedule::Program, Option<String>)> {
-    let (mut program, code) = kiln_schedule::offloaded_program(graph, target, device, name, *precision, *weights)?;
+    // OpenCL C has no dot instructions, so rounding would gain nothing.
+    let precision = Precision::F32.min(*precision);
+    let (mut program, code) = kiln_schedule::offloaded_program(graph, target, device, name, precision, *weights)?;
     let source = kiln_opencl::link(&mut program.module, &code, device, *number)?;
     Ok((program, Some(source)))
 }

@@ -8,6 +8,7 @@ mod guidance;
 mod inspect;
 mod names;
 mod opencl;
+mod precision;
 mod run;
 mod state;
 mod tvm;

@@ -137,6 +137,10 @@ enum PrecisionArg {
     Exact,
     /// Any method that is as accurate as float32
     F32,
+    /// Products of factors rounded to 16 bits
+    Fast,
+    /// Products of weights and data rounded to 8 bits
+    Int8,
 }
 
 impl CodeArgs {
@@ -150,6 +154,8 @@ impl CodeArgs {
             precision: match self.precision {
                 PrecisionArg::Exact => Precision::Exact,
                 PrecisionArg::F32 => Precision::F32,
+                PrecisionArg::Fast => Precision::Fast,
+                PrecisionArg::Int8 => Precision::Int8,
             },
             observer: crate::progress::observer(),
             ..Options::default()

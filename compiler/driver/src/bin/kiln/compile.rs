@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use kiln::{Backend, Feedback, Options, Storage};
+use itertools::Itertools;
+use kiln::graph::Model;
+use kiln::{Backend, Feedback, Layer, Options, Program, Signature, Storage, Tuning};
 
 use crate::arguments::{BindingArgs, CodeArgs};
 use crate::failure::Failure;
-use crate::files::{deliver, has_extension};
+use crate::files::{deliver, has_extension, read_values};
 
 /// Compile a model to a native library and a C header
 #[derive(Args)]
@@ -15,6 +17,7 @@ use crate::files::{deliver, has_extension};
 Examples:
   kiln compile resnet.onnx -o libresnet.so --dim batch=1
   kiln compile resnet.onnx -o libresnet.a --cpu x86-64-v2,x86-64-v3,x86-64-v4
+  kiln compile resnet.onnx -o libresnet.so --precision int8 --inputs in.npz --tolerance 0.01
   kiln compile resnet.onnx -o resnet.wasm
   kiln compile decoder.onnx -o libdecoder.so --state 'past_key_values.*=present.*'
   kiln compile resnet.onnx --cpu x86-64-v3 --emit asm")]
@@ -33,6 +36,12 @@ pub struct Compile {
     /// Keep an output in the context, as an input of the next run; a * stands for the same text in both names
     #[arg(long, value_name = "INPUT=OUTPUT")]
     state: Vec<Feedback>,
+    /// Keep layers in float32 until the outputs for --inputs have at most this relative L2 error
+    #[arg(long, value_name = "X", requires = "inputs", value_parser = tolerance)]
+    tolerance: Option<f64>,
+    /// Data on which to measure the error of --precision: a .npz file, or a folder of input_N.pb files
+    #[arg(long, value_name = "IN")]
+    inputs: Option<PathBuf>,
     #[command(flatten)]
     bindings: BindingArgs,
     #[command(flatten)]
@@ -72,18 +81,29 @@ impl Compile {
                 options.observer.run_passes(&options.passes(), &mut model)?;
                 kiln::print(&model)
             }
-            (Some(Emit::Loops), _) => kiln::compile(model, &options)?.module().to_string(),
-            (Some(Emit::Llvm), _) => kiln::compile(model, &options)?.llvm_ir()?,
-            (Some(Emit::Asm), _) => kiln::compile(model, &options)?.assembly()?,
+            (Some(Emit::Loops), _) => self.compile(model, &options)?.module().to_string(),
+            (Some(Emit::Llvm), _) => self.compile(model, &options)?.llvm_ir()?,
+            (Some(Emit::Asm), _) => self.compile(model, &options)?.assembly()?,
             (Some(Emit::Opencl), _) => {
-                kiln::compile(model, &Options { backend: Backend::OpenCl, ..options })?.opencl_source()?.into()
+                self.compile(model, &Options { backend: Backend::OpenCl, ..options })?.opencl_source()?.into()
             }
             (None, library) => {
-                kiln::compile(model, &options)?.write(library.as_ref().expect("clap requires -o without --emit"))?;
+                self.compile(model, &options)?.write(library.as_ref().expect("clap requires -o without --emit"))?;
                 return Ok(String::new());
             }
         };
         deliver(text, self.output.as_deref())
+    }
+
+    /// With inputs, it tells of the error on standard error, which leaves standard output to `--emit`.
+    fn compile(&self, model: Model, options: &Options) -> Result<Program, Failure> {
+        let Some(path) = &self.inputs else { return Ok(kiln::compile(model, options)?) };
+        let inputs =
+            read_values(&self.bindings.read(&self.model).map(|whole| Signature::from(&whole))?, Some(path), &[])?;
+        let inputs = kiln::inputs_of(&model, &inputs);
+        let (program, tuning) = kiln::compile_within(model, options, &inputs, self.tolerance.unwrap_or(f64::INFINITY))?;
+        eprint!("{}", report(&tuning));
+        Ok(program)
     }
 
     fn options(&self) -> kiln::Result<Options> {
@@ -100,4 +120,22 @@ impl Compile {
             ..options
         })
     }
+}
+
+fn tolerance(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|&bound| bound >= 0.0).ok_or_else(|| "expected a number that is not negative".into())
+}
+
+fn report(Tuning { initial_error, error, layers, unrounded }: &Tuning) -> String {
+    let initial = format!("error {initial_error:.1e} with none of {layers} layers kept in float32\n");
+    if unrounded.is_empty() {
+        return initial;
+    }
+    let (count, share) = (unrounded.len(), 100.0 * unrounded.iter().map(|layer| layer.share).sum::<f64>());
+    let line = |Layer { nodes, error, .. }: &Layer| {
+        let fused = nodes.iter().skip(1).map(|node| format!(", {}", node.op_type.escape_debug())).join("");
+        format!("  {error:.1e}  {}{fused}\n", nodes.iter().take(1).format(""))
+    };
+    let chosen = format!("error {error:.1e} with {count} kept, which do {share:.0}% of the multiplications");
+    format!("{initial}{chosen}; each alone would add:\n{}", unrounded.iter().map(line).join(""))
 }
