@@ -10,7 +10,7 @@ use kiln_tests::models::HEADER;
 const TOLERANCE: f64 = 1e-5;
 
 const ROWS: usize = 250;
-const DEPTH: usize = 160;
+const DEPTH: usize = Product::DEPTH;
 const COLUMNS: usize = Product::COLUMNS;
 
 const SIDE: usize = 12;
@@ -60,6 +60,7 @@ fn assert_sum(found: f64, terms: impl Iterator<Item = f64>, tolerance: f64) {
 pub struct Product([Tensor; 2]);
 
 impl Product {
+    pub const DEPTH: usize = 160;
     pub const COLUMNS: usize = 88;
 
     pub fn new(data: impl Fn(usize, usize, f32) -> f32, weight: impl Fn(usize, usize, f32) -> f32) -> Product {

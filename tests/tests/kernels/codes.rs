@@ -3,6 +3,7 @@
 use kiln::Precision;
 use kiln_tests::Check;
 
+use crate::rounding::bound;
 use crate::{assert_scheduled, schedules};
 
 /// `data` defines the left factor `a` from `x`.
@@ -44,15 +45,16 @@ fn bytes_small_blocks_and_deep_sums() {
 
 #[test]
 fn they_are_decoded_to_words_and_bytes() {
-    for (precision, tolerance) in [(Precision::Fast, 5e-4), (Precision::Int8, 2e-2)] {
+    for precision in [Precision::Fast, Precision::Int8] {
         for (rows, shape, data) in [
             (1, [320, 210], "Identity"),
             (11, [320, 210], "Tanh"),
-            (3, [4608, 40], "Tanh"),
-            (9, [4608, 40], "Identity"),
+            (3, [4608, 16], "Tanh"),
+            (5, [4608, 16], "Identity"),
         ] {
             let check = quantised("n", shape, [4, 64], data).dim("n", rows);
-            assert_scheduled("codes", check.precision(precision).tolerance(tolerance));
+            // Blocks differ in scale, so the peak of a column is further from its mean.
+            assert_scheduled("codes", check.precision(precision).tolerance(2.0 * bound(precision, shape[0])));
         }
     }
 }

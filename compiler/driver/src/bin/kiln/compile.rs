@@ -133,8 +133,8 @@ fn report(Tuning { initial_error, error, layers, unrounded }: &Tuning) -> String
     }
     let (count, share) = (unrounded.len(), 100.0 * unrounded.iter().map(|layer| layer.share).sum::<f64>());
     let line = |Layer { nodes, error, .. }: &Layer| {
-        let fused = nodes.iter().skip(1).map(|node| format!(", {}", node.op_type.escape_debug())).join("");
-        format!("  {error:.1e}  {}{fused}\n", nodes.iter().take(1).format(""))
+        let names = nodes.iter().map(|node| format!("{:?} ({})", node.name, node.op_type.escape_debug()));
+        format!("  {error:.1e}  {}\n", names.format(", "))
     };
     let chosen = format!("error {error:.1e} with {count} kept, which do {share:.0}% of the multiplications");
     format!("{initial}{chosen}; each alone would add:\n{}", unrounded.iter().map(line).join(""))
