@@ -14,7 +14,9 @@ use crate::formula::{Kind, Literal, MapOp, ReduceOp};
 
 /// The longest reduction that is unrolled whole, so that neighbouring windows share their loads.
 const UNROLLED_WINDOW: usize = 7;
-/// How many partial results a reduction across lanes keeps in flight.
+/// From this many steps on, the processor cannot overlap one reduction with the next.
+const LONG_CHAIN: i64 = 128;
+/// How many partial results a reduction keeps in flight.
 const PARTIAL_RESULTS: usize = 4;
 
 /// One place in an iteration space, a scalar or a vector wide.
@@ -186,7 +188,7 @@ impl<'e, 'b> Batch<'e, 'b> {
     ) -> Vec<Val<'b>> {
         let Some((var, inner)) = vars.split_first() else {
             return match across {
-                Some(var) => self.accumulate_across(reduction, var, totals),
+                Some(var) => self.accumulate_in_strips(reduction, var, self.lanes, totals),
                 None => self.accumulate_once(reduction, &totals),
             };
         };
@@ -199,13 +201,23 @@ impl<'e, 'b> Batch<'e, 'b> {
             Some(extent @ ..=UNROLLED_WINDOW) if inner.is_empty() && across.is_none() => {
                 (0..extent).fold(totals, |totals, delta| step(span.start, delta, totals))
             }
+            _ if inner.is_empty() && across.is_none() && var.extent.estimate() >= LONG_CHAIN => {
+                self.accumulate_in_strips(reduction, var, 1, totals)
+            }
             _ => self.emitter.builder.fold(0, span.end, 1, &totals, |index, totals| step(index, 0, totals.to_vec())),
         }
     }
 
-    fn accumulate_across(&mut self, reduction: Reduction, var: &Var, mut totals: Vec<Val<'b>>) -> Vec<Val<'b>> {
-        let (count, lanes, dtype) = (totals.len(), self.lanes, reduction.body.dtype());
-        let identity = self.value(&reduction.op.identity(dtype))[0].splat(lanes);
+    /// Takes so many `lanes` of the last variable at a time, into several partial results if there are few totals.
+    fn accumulate_in_strips(
+        &mut self,
+        reduction: Reduction,
+        var: &Var,
+        lanes: usize,
+        mut totals: Vec<Val<'b>>,
+    ) -> Vec<Val<'b>> {
+        let (count, dtype) = (totals.len(), reduction.body.dtype());
+        let identity = self.value(&reduction.op.identity(dtype))[0].splat(totals[0].lanes());
         let copies =
             if var.extent.estimate() >= (2 * PARTIAL_RESULTS * lanes) as i64 { PARTIAL_RESULTS / count } else { 1 };
         self.emitter.span(var).strips(lanes, copies.max(1), |[start, end], copies, ragged| {

@@ -60,7 +60,12 @@ impl<'b> Span<'b> {
         }
         let rest = self.end - (self.end - self.start) % group;
         body([self.start, rest], copies, false);
-        body([rest, self.end], 1, !self.multiple.is_multiple_of(width));
+        // Where the whole vectors of the rest can be counted, only the very last step needs a mask.
+        let vectors = (self.end - rest).as_int().filter(|_| width > 1).map_or(0, |count| count as usize / width);
+        if vectors > 0 {
+            body([rest, rest + vectors * width], vectors, false);
+        }
+        body([rest + vectors * width, self.end], 1, !self.multiple.is_multiple_of(width));
     }
 }
 

@@ -3,6 +3,7 @@
 use kiln_loops::Scalar;
 use kiln_tensor::DType;
 
+use super::rounding::SHALLOW;
 use crate::Target;
 
 /// The most rows of a tile: each needs an address register.
@@ -148,7 +149,8 @@ impl Tile {
             Method::Paired => 3 * sizes.depth.div_ceil(3 * self.lanes),
             method => sizes.depth.div_ceil(self.lanes) + 3 * usize::from(method.is_paired()),
         };
-        sizes.rows as f64 * (12.0 + 2.5 * vectors as f64 + 1.5 * sizes.columns as f64 / self.lanes as f64)
+        let across_lanes = if self.method.is_rounded() && sizes.depth <= SHALLOW { 6.0 } else { 12.0 };
+        sizes.rows as f64 * (across_lanes + 2.5 * vectors as f64 + 1.5 * sizes.columns as f64 / self.lanes as f64)
     }
 
     /// Two multiplications, two additions and two loads can start in each cycle.

@@ -14,6 +14,8 @@ use super::thirds::{fold_pairs, fold_thirds};
 pub const ROUNDER: f64 = 1.5 * (1 << 23) as f64;
 /// The greatest norm of a row or column of words: a little under the root of 2^31, so that no sum overflows.
 pub const LONGEST: f64 = 45_000.0;
+/// Up to this depth, words have bits to spare, so the peak of a row stands in for its norm.
+pub const SHALLOW: usize = 96;
 /// The least scale, whose reciprocal is finite.
 pub const FINEST: f64 = 1e-37;
 
@@ -27,9 +29,17 @@ pub fn round_rows(rows: TileRows) {
 
 fn round_to_words<'b>(rows: TileRows<'b>) {
     let (b, tile) = (rows.depth.builder(), rows.tile);
-    let sizes = measure(rows, [b.int(Scalar::F32.x(tile.lanes), 0); 2], add_to_size);
-    let size = [(&sizes[0], BinaryOp::Add), (&sizes[1], BinaryOp::Max)].map(|(lanes, op)| reduce_each(lanes, op));
-    let [scale, inverse] = word_scale(tile.method, size, rows.depth);
+    let [scale, inverse] = if rows.depth.as_int().is_some_and(|depth| depth <= SHALLOW as i64) {
+        // As integers, magnitudes rise up to NaN.
+        let [peaks] =
+            measure(rows, [b.int(Scalar::I32.x(tile.lanes), 0)], |[peak], x| [peak.max(x.abs().bitcast(Scalar::I32))]);
+        let peak = reduce_each(&peaks, BinaryOp::Max).bitcast(Scalar::F32);
+        let depth = rows.depth.cast(Scalar::F32);
+        with_inverse(peak * (depth.sqrt() / room(depth)).max(tile.method.largest_code().recip()))
+    } else {
+        let [energies, peaks] = measure(rows, [b.int(Scalar::F32.x(tile.lanes), 0); 2], add_to_size);
+        word_scale(tile.method, [reduce_each(&energies, BinaryOp::Add), reduce_each(&peaks, BinaryOp::Max)], rows.depth)
+    };
     rows.record(Field::Scale, scale);
     rows.pack(|row, values| nearest(values, rows.spread(inverse, row)).cast(Scalar::I16));
     if !tile.method.is_paired() {
@@ -65,20 +75,20 @@ fn round_to_bytes(rows: TileRows, dtype: DType) {
     });
 }
 
-/// Two totals in each lane of each row.
-fn measure<'b>(
+/// Some totals in each lane of each row.
+fn measure<'b, const N: usize>(
     rows: TileRows<'b>,
-    initial: [Val<'b>; 2],
-    add: impl Fn([Val<'b>; 2], Val<'b>) -> [Val<'b>; 2],
-) -> [Vec<Val<'b>>; 2] {
+    initial: [Val<'b>; N],
+    add: impl Fn([Val<'b>; N], Val<'b>) -> [Val<'b>; N],
+) -> [Vec<Val<'b>>; N] {
     let totals = rows.fold(&initial.repeat(rows.tile.rows), |place, totals| {
-        let row = |(row, &totals): (usize, &[Val<'b>; 2])| {
+        let row = |(row, &totals): (usize, &[Val<'b>; N])| {
             rows.prefetch(row, place);
             add(totals, rows.read(row, place))
         };
         totals.as_chunks().0.iter().enumerate().flat_map(row).collect()
     });
-    [0, 1].map(|which| totals.iter().copied().skip(which).step_by(2).collect())
+    std::array::from_fn(|which| totals.iter().copied().skip(which).step_by(N).collect())
 }
 
 /// Turns a panel of `depth` steps of floats into one of words, in place.
@@ -132,9 +142,12 @@ fn word_scale<'b>(method: Method, [energy, peak]: [Val<'b>; 2], depth: Val<'b>) 
     let depth = depth.cast(Scalar::F32);
     // The peak bounds the norm where squares overflow or underflow.
     let norm = depth.mul_add(f64::from(f32::MIN_POSITIVE), energy).sqrt().min(peak * depth.sqrt());
-    // Rounding adds up to a half to each word.
-    let room = depth.sqrt().mul_add(-0.5, LONGEST);
-    with_inverse((norm * (room.like(1) / room)).max(peak * method.largest_code().recip()))
+    with_inverse((norm * (depth.like(1) / room(depth))).max(peak * method.largest_code().recip()))
+}
+
+/// The greatest norm before rounding, which adds up to a half to each word.
+fn room(depth: Val) -> Val {
+    depth.sqrt().mul_add(-0.5, LONGEST)
 }
 
 /// A scale, made NaN if it is infinite, and its reciprocal.
