@@ -130,6 +130,11 @@ impl<'b> Emitter<'b> {
         };
         let width = nest.width(&span.var);
         span.strips(width, nest.copies(&span.var), |[start, end], copies, ragged| {
+            // A mask does not keep a store from straddling lines, or from holding up loads of what lies beside it. A square
+            // block, which may be transposed, stays whole.
+            let last = (end - start).as_int().filter(|&count| ragged && count <= width as i64 && points.len() != width);
+            let width = last.map_or(width, |count| (count as usize).next_power_of_two().max(4).min(width));
+            let ragged = ragged && last != Some(width as i64);
             self.builder.for_range(start, end, width * copies, |index| {
                 let points = Point::unroll(&points, &span.var, index, width, copies, ragged.then(|| end - index));
                 self.emit_loops(assignment, nest, inner, points);

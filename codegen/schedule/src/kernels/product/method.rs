@@ -147,7 +147,7 @@ impl Tile {
     fn scaling_cycles(self, sizes: Sizes) -> f64 {
         let vectors = match self.method {
             Method::Paired => 3 * sizes.depth.div_ceil(3 * self.lanes),
-            method => sizes.depth.div_ceil(self.lanes) + 3 * usize::from(method.is_paired()),
+            method => sizes.depth.div_ceil(self.lanes) + 6 * usize::from(method.is_paired()),
         };
         let across_lanes = if self.method.is_rounded() && sizes.depth <= SHALLOW { 6.0 } else { 12.0 };
         sizes.rows as f64 * (across_lanes + 2.5 * vectors as f64 + 1.5 * sizes.columns as f64 / self.lanes as f64)
