@@ -24,6 +24,14 @@ pub struct Coding {
     pub block: usize,
 }
 
+/// The weights of a panel at a few neighbouring positions along the depth.
+pub struct Run<'b> {
+    pub first: Val<'b>,
+    /// For each position, the vectors of `code - zero`.
+    pub steps: Vec<Vec<Val<'b>>>,
+    pub scales: Vec<Val<'b>>,
+}
+
 /// Some weights as `(code - zero) * scale`.
 struct Block {
     scale: f32,
@@ -66,13 +74,13 @@ impl Coding {
         }
     }
 
-    /// Folds over the weights of a panel to some `depth`. `visit` gets a position and the vectors of a few from there on.
+    /// Folds over the weights of a panel to some `depth`, a lane of codes at a time.
     pub fn fold<'b>(
         self,
         tile: Tile,
         (panel, depth): (Val<'b>, Val<'b>),
         totals: &[Val<'b>],
-        visit: impl Fn(Val<'b>, Vec<Vec<Val<'b>>>, &[Val<'b>]) -> Vec<Val<'b>>,
+        visit: impl Fn(Run<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
         let b = panel.builder();
         let load = |start: Val<'b>, scalar: Scalar| {
@@ -89,11 +97,12 @@ impl Coding {
                 let codes = codes.element(Scalar::U32, group * tile.columns());
                 (0..tile.vectors).for_each(|vector| codes.offset(AHEAD_BYTES + 4 * vector * tile.lanes).prefetch(1));
                 let codes = load(codes, Scalar::U32);
-                let weights = |place: usize| {
-                    let code = |lane: Val<'b>| lane >> (place * self.bits) & ((1 << self.bits) - 1);
-                    izip!(&codes, &zeros, &scales).map(|(&lane, &zero, &by)| (raised(code(lane)) - zero) * by).collect()
+                let steps = |place: usize| {
+                    let code = |lane: Val<'b>| (lane >> (place * self.bits)) & ((1 << self.bits) - 1);
+                    izip!(&codes, &zeros).map(|(&lane, &zero)| raised(code(lane)) - zero).collect()
                 };
-                visit(block * self.block + group * self.per_lane(), (0..self.per_lane()).map(weights).collect(), totals)
+                let first = block * self.block + group * self.per_lane();
+                visit(Run { first, steps: (0..self.per_lane()).map(steps).collect(), scales: scales.clone() }, totals)
             })
         })
     }

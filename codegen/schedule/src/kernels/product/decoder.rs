@@ -5,7 +5,7 @@ use itertools::{Itertools, izip};
 use kiln_loops::{Builder, Function, Linkage, Scalar, Val};
 
 use super::balance::reciprocal;
-use super::coding::Coding;
+use super::coding::{Coding, Run};
 use super::method::{Method, Tile};
 use super::micro::{Operands, Strip};
 use super::rounding::{ROUNDER, join};
@@ -88,12 +88,15 @@ pub fn multiplier(coding: Coding, tile: Tile) -> Function {
         let (places, resume) = (Strip::param(b).places(tile), b.param(Scalar::Bool));
         let ty = Scalar::F32.x(tile.lanes);
         let sums = places.iter().map(|place| place.load_masked(ty, Some(resume))).collect_vec();
-        let sums = coding.fold(tile, (panel, depth), &sums, |first, weights, sums| {
-            weights.iter().enumerate().fold(sums.to_vec(), |sums, (place, weights)| {
+        let sums = coding.fold(tile, (panel, depth), &sums, |Run { first, steps, scales }, sums| {
+            // A sum for each run takes its scale once, and need not wait for that of the run before.
+            let add = |partial: Vec<_>, (place, steps): (usize, &Vec<_>)| {
                 let data =
                     (0..tile.rows).map(|row| left.row(row).element(Scalar::F32, first + place).load(Scalar::F32));
-                izip!(data.cartesian_product(weights), sums).map(|((x, &w), sum)| x.mul_add(w, sum)).collect()
-            })
+                izip!(data.cartesian_product(steps), partial).map(|((x, &w), sum)| x.mul_add(w, sum)).collect()
+            };
+            let partial: Vec<Val> = steps.iter().enumerate().fold(vec![b.int(ty, 0); sums.len()], add);
+            izip!(partial, scales.iter().cycle(), sums).map(|(part, &scale, &sum)| part.mul_add(scale, sum)).collect()
         });
         izip!(places, sums).for_each(|(place, sum)| place.store(sum));
         None
@@ -111,14 +114,14 @@ pub fn decoder(coding: Coding, tile: Tile) -> Function {
             (by_depth, (0..tile.vectors).map(scale).map(|by| by.ne(0).select(by.like(1) / by, 0)).collect_vec())
         });
         let group = tile.method.group();
-        coding.fold(tile, (panel, depth), &[], |first, weights, _| {
+        coding.fold(tile, (panel, depth), &[], |Run { first, steps, scales }, _| {
             let scaled = |place: usize, vector: usize| {
-                let weight = weights[place][vector];
+                let weight = steps[place][vector] * scales[vector];
                 let Some((by_depth, by_column)) = &inverses else { return weight };
                 weight * by_depth.element(Scalar::F32, first + place).load(Scalar::F32) * by_column[vector]
             };
             let start = decoded.element(Scalar::F32, first / group * tile.columns());
-            for (step, vector) in (0..weights.len() / group).cartesian_product(0..tile.vectors) {
+            for (step, vector) in (0..steps.len() / group).cartesian_product(0..tile.vectors) {
                 let values = (0..group).map(|within| scaled(step * group + within, vector)).collect_vec();
                 let codes = || values.iter().map(|&x| (x + ROUNDER).bitcast(Scalar::I32)).collect_vec();
                 let lanes = if tile.method.is_rounded() { join(&codes()) } else { values[0] };
