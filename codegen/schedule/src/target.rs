@@ -45,6 +45,8 @@ pub struct Target {
     pub spare_adders: bool,
     /// Its integer dot instructions.
     pub dot: DotProducts,
+    /// Whether it has Arm's dot instruction for `bfloat16`, which does twice the work of a multiply-add.
+    pub bfloat_dot: bool,
     /// The bytes of one core's second-level cache.
     pub cache_bytes: usize,
 }
@@ -71,7 +73,7 @@ const CPUS: &[(&str, &str, &str)] = &[
     ("aarch64", "cortex-a72", "+neon"),
     ("aarch64", "cortex-a76", "+neon,+dotprod"),
     ("aarch64", "neoverse-n1", "+neon,+dotprod"),
-    ("aarch64", "neoverse-v2", "+neon,+dotprod"),
+    ("aarch64", "neoverse-v2", "+neon,+dotprod,+bf16"),
 ];
 
 impl Target {
@@ -103,6 +105,7 @@ impl Target {
             registers,
             spare_adders: cpu.starts_with("znver"),
             dot,
+            bfloat_dot: has("bf16"),
             cache_bytes: if vector_bytes == 64 { 1 << 20 } else { 1 << 19 },
         }
     }

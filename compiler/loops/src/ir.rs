@@ -51,7 +51,8 @@ pub enum Op {
     /// `(a, b, c)`: `a * b + c` on floats, rounded once where the target can.
     MulAdd,
     /// `(sum: I32, a, b)`: adds to each lane of `sum` the products of the corresponding four 8-bit or two 16-bit
-    /// lanes of `a` and `b`, wrapping.
+    /// lanes of `a` and `b`, wrapping. With an `F32` sum, the factors are `U16` that hold `bfloat16`; how that rounds, and
+    /// whether it keeps denormals, is up to the target.
     Dot,
     /// `(condition, a, b)`, where the condition has one lane or as many as the result.
     Select,

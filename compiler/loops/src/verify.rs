@@ -206,7 +206,9 @@ fn computes(op: &Op, args: &[Type], result: Type) -> bool {
         (Op::MulAdd, &[a, b, c]) => [a, b, c] == [result; 3] && scalar.is_float(),
         (Op::Dot, &[sum, a, b]) => {
             let is_factor = |x: Type| x.scalar.is_integer() && x.scalar.size() <= 2 && x.size() == sum.size();
-            sum == result && scalar == Scalar::I32 && is_factor(a) && is_factor(b) && a.lanes == b.lanes
+            let suits =
+                scalar == Scalar::I32 || [scalar, a.scalar, b.scalar] == [Scalar::F32, Scalar::U16, Scalar::U16];
+            sum == result && suits && is_factor(a) && is_factor(b) && a.lanes == b.lanes
         }
         (Op::Select, &[condition, a, b]) => [a, b] == [result; 2] && selects(condition, result),
         (Op::Cast, [x]) => x.lanes == lanes,

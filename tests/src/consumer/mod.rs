@@ -7,7 +7,7 @@ use std::process::Command;
 use kiln::graph::Model;
 use kiln::runtime::Descriptor;
 use kiln::tensor::Tensor;
-use kiln::{Options, Signature, Storage, Values};
+use kiln::{Options, Precision, Signature, Storage, Values};
 use tempfile::TempDir;
 
 /// How to compile for a platform, build a program around the result and start it.
@@ -19,6 +19,8 @@ pub struct Setup {
     pub cpu: &'static str,
     /// The value of `--weights`.
     pub weights: Storage,
+    /// The value of `--precision`.
+    pub precision: Precision,
     /// The file that kiln writes.
     pub library: &'static str,
     /// The C compiler and its options, between spaces. WebAssembly has none.
@@ -33,6 +35,7 @@ impl Setup {
         triple: "x86_64-linux-gnu",
         cpu: "x86-64-v2",
         weights: Storage::Auto,
+        precision: Precision::F32,
         library: "libmodel.so",
         compiler: "cc -L. -Wl,-rpath,$ORIGIN",
         launcher: "./run.exe",
@@ -99,7 +102,10 @@ impl Setup {
     #[track_caller]
     pub fn compile(self, model: Model) -> Consumer {
         let (triple, cpu) = (Some(self.triple.into()), Some(self.cpu.into()));
-        let program = kiln::compile(model, &Options { triple, cpu, weights: self.weights, ..Options::default() });
+        let program = kiln::compile(
+            model,
+            &Options { triple, cpu, weights: self.weights, precision: self.precision, ..Options::default() },
+        );
         let (program, folder) = (program.expect("the model compiles"), TempDir::new().unwrap());
         program.write(folder.path().join(self.library)).expect("the model links");
         Consumer { setup: self, descriptor: program.descriptor().clone(), folder }

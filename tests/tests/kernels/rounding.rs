@@ -44,6 +44,14 @@ fn vectors_of_four_lanes() {
 }
 
 #[test]
+fn arm_multiplies_bfloat16() {
+    for depth in [204, 205, 4500] {
+        let check = layer("n", depth, 50).dim("n", 9).precision(Precision::Fast).tolerance(4e-3);
+        check.target("aarch64-unknown-linux-gnu", "neoverse-v2").assert_right_interpreted();
+    }
+}
+
+#[test]
 fn windows_are_gathered_and_then_rounded() {
     for (precision, schedule) in MODES {
         let strided = inner("1, 4, 13, 10", [24, 80], "3, 3", "pads = [1, 1, 1, 1], strides = [2, 2]");

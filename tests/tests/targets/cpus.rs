@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use kiln::Precision;
 use kiln::runtime::Status;
 use kiln_tests::{Consumer, Setup};
 
-use crate::{MIXED, parse};
+use crate::{MIXED, Sample, parse};
 
 const LEVELS: &str = "x86-64-v4,x86-64-v2,x86-64-v3";
 
@@ -40,6 +41,25 @@ fn an_arm_library_uses_dot_products_where_there_are_any() {
     assert!(MIXED.assert_right(&consumer).ends_with("generic"));
     consumer.setup.launcher = Setup::DOT.launcher;
     assert!(MIXED.assert_right(&consumer).ends_with("neoverse-n1"));
+}
+
+#[test]
+fn reduced_precision_on_arm_and_the_web() {
+    let layer = Sample::new("m (float[n, 200] x, float[200, 70] w) => (y) { y = MatMul (x, w) }", 13);
+    let newest = Setup {
+        cpu: "neoverse-v1",
+        launcher: "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu max run.exe",
+        ..Setup::NEON
+    };
+    for (setup, precision, schedule, tolerance) in [
+        (newest, Precision::Fast, "dot", 4e-3),
+        (Setup::DOT, Precision::Int8, "bytes", 1e-2),
+        (Setup::WASM, Precision::Fast, "words", 2e-4),
+    ] {
+        let consumer = Setup { precision, ..setup }.build(layer.model.clone());
+        assert_eq!(consumer.descriptor.kernels[0].schedule, schedule);
+        consumer.assert_gives(&layer.inputs, &layer.expected, tolerance);
+    }
 }
 
 #[test]

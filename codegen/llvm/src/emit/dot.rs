@@ -1,7 +1,7 @@
-//! Integer dot products.
+//! Dot products of narrow lanes.
 
 use kiln_loops::BinaryOp;
-use kiln_loops::Scalar::{self, I8, I16, I32, U8};
+use kiln_loops::Scalar::{self, F32, I8, I16, I32, U8, U32};
 
 use super::Emitter;
 use super::values::{Value, width};
@@ -13,6 +13,7 @@ impl<'c> Emitter<'c, '_> {
         let vnni =
             if self.has("avx512vnni") && self.has("avx512vl") { Some(512) } else { self.has("avxvnni").then_some(256) };
         match (a.ty.scalar, b.ty.scalar, vnni) {
+            _ if sum.ty.scalar == F32 => self.bfloat_dot(&args),
             (I32, I32, _) => self.binary(BinaryOp::Add, sum, self.binary(BinaryOp::Mul, a, b)?),
             _ if !Self::fills_registers(sum.ty) => self.dot_of_wider_lanes(sum, a, b),
             (I8, U8, _) | (U8, I8, _) if self.has("dotprod") && !self.has("i8mm") => self.mixed_neon_dot(sum, a, b),
@@ -25,6 +26,23 @@ impl<'c> Emitter<'c, '_> {
             (U8, I8, _) if self.has("i8mm") => self.neon_dot("usdot", &args),
             _ => self.dot_of_wider_lanes(sum, a, b),
         }
+    }
+
+    fn bfloat_dot(&self, args: &[Value<'c>; 3]) -> Result<Value<'c>> {
+        if self.has("bf16") && Self::fills_registers(args[0].ty) {
+            return self.by_register(128, args, &|_, args| {
+                let overloads = [args[0].llvm.get_type(), self.context.bf16_type().vec_type(8).into()];
+                self.instruction("llvm.aarch64.neon.bfdot", &overloads, args)
+            });
+        }
+        let product = |rise: i64| {
+            let widened = |x: Value<'c>| {
+                let raised = self.immediate(BinaryOp::Shl, self.bitcast(x, U32)?, rise)?;
+                self.bitcast(self.immediate(BinaryOp::And, raised, 0xffff_0000)?, F32)
+            };
+            self.binary(BinaryOp::Mul, widened(args[1])?, widened(args[2])?)
+        };
+        self.binary(BinaryOp::Add, args[0], self.binary(BinaryOp::Add, product(16)?, product(0)?)?)
     }
 
     /// Two dot products of signed lanes that are twice as wide: one of the even lanes and one of the odd.

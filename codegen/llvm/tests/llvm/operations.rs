@@ -97,6 +97,11 @@ fn across_lanes() {
             sums.add_dot(s.operand(a, 0), s.operand(b, 1))
         });
     }
+    suite.exact("Dot of bfloat16", &[4, 12, 16, 32], |s| {
+        // Small whole numbers leave nothing to round.
+        let factor = |operand| (s.operand(I8, operand).cast(F32).bitcast(I32) >> 16).cast(U16);
+        s.builder.int(F32.x(s.lanes / 2), 7).add_dot(factor(0), factor(1)).cast(I32)
+    });
     suite.check();
 }
 

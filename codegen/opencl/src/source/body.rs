@@ -153,7 +153,7 @@ impl<'u, 'c> Body<'u, 'c> {
             (Op::Binary(op), [a, b]) => self.binary(*op, a, b),
             (Op::Compare(op), [a, b]) => self.compare(*op, a, b),
             (Op::MulAdd, [a, b, c]) => Value::zip(ty.scalar, [a, b, c], |_, terms| Term::call("fma", terms)),
-            (Op::Dot, [sum, a, b]) => self.dot(sum, a, b),
+            (Op::Dot, [sum, a, b]) if sum.ty.scalar == Scalar::I32 => self.dot(sum, a, b),
             (Op::Cast, [x]) => self.cast(x, ty.scalar),
             (Op::Bitcast, [x]) if x.ty.scalar != Scalar::Ptr => self.bitcast(x, ty),
             (Op::Splat, [x]) => self.splat(x, ty.lanes),

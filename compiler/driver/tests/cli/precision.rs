@@ -1,9 +1,10 @@
+use kiln::runtime::Library;
 use kiln::tensor::DType;
 use kiln::{distance, random_tensor};
 
 use crate::{Desk, assert_contains};
 
-/// Two layers. The second output is a faint difference of one from a near copy of it, which rounding spoils.
+/// Two layers. Most of the second is an offset that is taken away again, so rounding spoils what is left.
 const LAYERS: &str = "m (float[24, 256] x, float[256, 96] u, float[256, 96] v) => (sturdy, y) {
     sturdy = MatMul (x, u)
     offset = Constant <value_float = 20.0> ()
@@ -43,7 +44,8 @@ fn a_tolerance_keeps_only_the_sensitive_layer_in_float() {
     let (tuned, report) = error("--tolerance 1e-3");
     assert_eq!(tuned, 0.0);
     assert_contains(&report, &["with 1 kept, which do 50%", "\"fragile\" (MatMul)"]);
-    assert_contains(&desk.kiln("info libm.so"), &["words"]);
+    let library = Library::open(desk.path("libm.so")).unwrap();
+    assert_eq!(library.descriptor().kernels.iter().filter(|kernel| kernel.schedule == "words").count(), 1);
 }
 
 #[test]

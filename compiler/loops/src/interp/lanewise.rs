@@ -71,6 +71,11 @@ pub fn routine(op: &Op, args: &[Type], result: Scalar) -> Option<Routine> {
             each_lane!(|a: f32, b: f32, c: f32| (f64::from(a) * f64::from(b) + f64::from(c)) as f32)
         }
         Op::MulAdd => each_lane!(|a: f64, b: f64, c: f64| a.mul_add(b, c)),
+        Op::Dot if result == Scalar::F32 => each_lane!(|sum: f32, a: u32, b: u32| {
+            let product =
+                |rise: u32| f32::from_bits((a << rise) & 0xffff_0000) * f32::from_bits((b << rise) & 0xffff_0000);
+            sum + (product(16) + product(0))
+        }),
         Op::Dot => with_type!(factor args[1].scalar, A => with_type!(factor args[2].scalar, B => dot::<A, B>)),
         Op::Select if args[0].lanes == 1 => |out, [holds, a, b]| out.copy_from_slice(if holds[0] != 0 { a } else { b }),
         Op::Select => with_type!(bits result, T => each_lane!(|holds: u8, a: T, b: T| if holds != 0 { a } else { b })),

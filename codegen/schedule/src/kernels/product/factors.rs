@@ -75,6 +75,9 @@ impl Factors {
             DotProducts::MixedBytes => vec![words(false), words(may_pair), bytes(DType::U8)],
             DotProducts::AnyBytes => vec![bytes(DType::I8)],
         };
+        // Padding an odd depth could multiply a stale NaN.
+        let takes_bfloat = target.bfloat_dot && self.weights.is_some() && self.length().modulo(2) == 0;
+        methods.extend(takes_bfloat.then_some(Method::BFLOAT));
         let takes_bytes = precision == Precision::Int8 && self.weights.is_some();
         methods.extend(rounded.into_iter().filter(|method| takes_bytes || !matches!(method, Method::Bytes { .. })));
         methods

@@ -21,7 +21,7 @@ pub enum Method {
     /// Two of every three `float` products go through `a0*b0 + a1*b1 = (a0 + b1)*(a1 + b0) - a0*a1 - b0*b1`, which trades
     /// a multiplication for two additions. The last two terms are summed once for each row and column.
     Paired,
-    /// Integer dot instructions on narrow operands of these types.
+    /// Dot instructions on narrow operands of these types: integers, or `bfloat16`.
     Dot { left: DType, right: DType },
     /// Floats rounded to 16-bit integers, for dot instructions. Pairing them is exact, and takes one of their bits.
     Words { paired: bool },
@@ -30,11 +30,14 @@ pub enum Method {
 }
 
 impl Method {
+    /// Floats cast to `bfloat16`, which needs no scales.
+    pub const BFLOAT: Method = Method::Dot { left: DType::BF16, right: DType::BF16 };
+
     /// The type of the sums in registers.
     pub fn sum(self) -> DType {
         match self {
             Method::Plain(dtype) => dtype,
-            Method::Paired => DType::F32,
+            Method::Paired | Method::BFLOAT => DType::F32,
             Method::Dot { .. } | Method::Words { .. } | Method::Bytes { .. } => DType::I32,
         }
     }
@@ -68,8 +71,14 @@ impl Method {
         matches!(self, Method::Paired | Method::Words { paired: true })
     }
 
+    /// Whether floats become integers.
     pub fn is_rounded(self) -> bool {
         matches!(self, Method::Words { .. } | Method::Bytes { .. })
+    }
+
+    /// Whether it keeps only 8 bits of a float.
+    pub fn is_coarse(self) -> bool {
+        matches!(self, Method::BFLOAT | Method::Bytes { .. })
     }
 
     /// Whether each row and column has a scale.

@@ -8,6 +8,7 @@ use kiln_loops::Data;
 use kiln_tensor::DType;
 
 use super::Plan;
+use super::method::Method;
 use super::micro::Micro;
 use super::thirds::interleaved;
 use crate::kernels::Kernels;
@@ -118,7 +119,10 @@ pub fn pack_floats(micro: Micro, floats: &[f32], width: usize, out: &mut [u8]) {
     let order =
         if micro.interleaved { interleaved(steps.len(), lanes).collect_vec() } else { (0..steps.len()).collect() };
     for (out, step) in izip!(out.chunks_exact_mut(micro.step_bytes()), order) {
-        if group > 1 {
+        if micro.tile.method == Method::BFLOAT {
+            let bits = steps[step].iter().map(|&w| bf16::from_f32(w).to_bits().into()).collect_vec();
+            pack_group(&bits, width, 16, out);
+        } else if group > 1 {
             pack_group(steps[step], width, 32 / group, out);
         } else if micro.narrow {
             pack_narrow(steps[step], lanes, out);

@@ -71,7 +71,11 @@ impl Plan {
         let codable = |weights: &&Matrices| factors.sum == DType::F32 && weights.batch.len() == 1 && count > cache / 16;
         let coding = factors.weights.as_ref().filter(codable).and_then(Coding::of);
         let mut methods = factors.methods(frame);
-        methods.retain(|method| !(method.is_scaled() && coding.is_some() && row.extent.at_most(decoder::FEW_ROWS)));
+        if coding.is_some() {
+            // Codes are decoded to `float` or to integers, and not at all for a few rows.
+            methods.retain(|&method| method != Method::BFLOAT);
+            methods.truncate(if row.extent.at_most(decoder::FEW_ROWS) { 1 } else { usize::MAX });
+        }
         // A symbolic width is padded to whole panels, so those must be narrow.
         let most_vectors = if column.extent.as_i64().is_some() { MOST_VECTORS } else { 2 };
         let tiles = tiles(frame, &factors, methods, Sizes { rows, columns, depth }, most_vectors);
@@ -88,7 +92,8 @@ impl Plan {
         let is_large = bytes > cache / 4;
         let is_cold = factors.weights.is_some() && row.extent.at_most(ONE_BLOCK) && bytes > cache / 32;
         let streamed = is_large || is_cold || coding.is_some();
-        let may_narrow = row.extent.as_i64().is_none_or(|rows| rows <= NARROW_ROWS) && tile.method.sum() == DType::F32;
+        let may_narrow =
+            row.extent.as_i64().is_none_or(|rows| rows <= NARROW_ROWS) && tile.method.factors()[1] == DType::F32;
         let is_packed = factors.weights.is_some() && coding.is_none();
         let narrow =
             is_packed && is_large && may_narrow && tile.vectors > 1 && factors.weights.iter().all(Matrices::is_narrow);

@@ -74,10 +74,10 @@ pub fn choices(target: &Target, factors: &Factors, methods: &[Method], rows: &[V
     let gathering = sizes.rows as f64 * (WINDOW_CYCLES + GATHER_CYCLES * sizes.depth.div_ceil(target.lanes()) as f64);
     let direct =
         methods.iter().map(|&method| multiplying(target, method, sizes).1).fold(f64::INFINITY, f64::min) + gathering;
-    // Transforms amplify rounding errors more than bytes can bear.
+    // Transforms amplify rounding errors more than 8 bits can bear.
     let all = single
         .chain(double)
-        .cartesian_product(methods.iter().filter(|method| !matches!(method, Method::Bytes { .. })))
+        .cartesian_product(methods.iter().filter(|method| !method.is_coarse()))
         .map(|(windows, &method)| estimate(target, method, windows, sizes));
     all.filter(|choice| choice.cycles < 0.95 * direct)
         .sorted_by(|a, b| a.cycles.total_cmp(&b.cycles))
