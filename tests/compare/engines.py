@@ -23,6 +23,7 @@ class Case:
     threads: int
     seconds: float
     is_open: bool = False
+    precision: str = "f32"
 
     @property
     def model(self) -> str:
@@ -49,7 +50,13 @@ class Case:
 
 def compile_library(kiln: Path, case: Case, library: Path) -> None:
     shapes = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in case.fixed_shapes().items() if shape]
-    subprocess.run([kiln, "compile", case.model, "-o", library, *shapes], check=True)
+    subprocess.run([kiln, "compile", case.model, "-o", library, f"--precision={case.precision}", *shapes], check=True)
+
+
+def run_kiln(kiln: Path, case: Case, library: Path) -> list[np.ndarray]:
+    outputs = library.with_suffix(".npz")
+    subprocess.run([kiln, "run", library, case.inputs_option, "-o", outputs], check=True)
+    return list(np.load(outputs).values())
 
 
 def time_kiln(kiln: Path, case: Case, library: Path) -> float:
