@@ -3,6 +3,7 @@
 use kiln::Precision;
 use kiln_tests::Check;
 
+use crate::products::layer;
 use crate::rounding::bound;
 use crate::{assert_scheduled, schedules};
 
@@ -60,6 +61,15 @@ fn they_are_decoded_to_words_and_bytes() {
 }
 
 #[test]
+fn int8_stores_bytes_where_it_cannot_multiply_them() {
+    for rows in [1, 9] {
+        let check = layer("n", 320, 210).dim("n", rows).cpu("x86-64-v3").precision(Precision::Int8);
+        assert!(check.program().descriptor().weight_bytes < 320 * 210 * 5 / 4);
+        check.tolerance(bound(Precision::Int8, 320)).assert_right();
+    }
+}
+
+#[test]
 fn other_weights_are_not_taken_for_codes() {
-    assert_eq!(schedules(&crate::products::layer("n", 320, 210)), ["paired"]);
+    assert_eq!(schedules(&layer("n", 320, 210)), ["paired"]);
 }

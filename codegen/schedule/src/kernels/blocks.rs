@@ -56,7 +56,8 @@ pub struct Blocks<'b> {
 impl<'b> Blocks<'b> {
     /// The plan for a kernel that has several stages or is a product.
     pub fn plan(frame: &mut Frame<'_, 'b>, kernel: &Kernel) -> Option<Blocks<'b>> {
-        let (stages, arrays) = (&aligned_stages(frame, kernel), aligned_arrays(frame, kernel));
+        let arrays = aligned_arrays(frame, kernel);
+        let stages = &aligned_stages(kernel, &arrays);
         let products = stages.iter().map(|stage| Contraction::of(stage).filter(|product| Plan::suits(frame, product)));
         let mut products = products.collect_vec();
         let (batch, axes) = shared_axes(kernel, &mut products)?;
@@ -175,8 +176,7 @@ fn aligned_arrays(frame: &Frame, kernel: &Kernel) -> Vec<Array> {
 }
 
 /// The stages, reading [`aligned_arrays`].
-fn aligned_stages(frame: &Frame, kernel: &Kernel) -> Vec<Formula> {
-    let arrays = aligned_arrays(frame, kernel);
+fn aligned_stages(kernel: &Kernel, arrays: &[Array]) -> Vec<Formula> {
     let aligned = |array: &Array, index: &[Dim]| Some(arrays[array.id().checked_sub(kernel.operands())?].at(index));
     kernel.stages().iter().map(|stage| stage.map_body(|body| body.replace_loads(aligned))).collect()
 }

@@ -6,10 +6,12 @@ use itertools::{Itertools, iproduct, izip};
 use kiln_loops::{Scalar, Val};
 use rayon::prelude::*;
 
-use super::balance::STRIPE;
 use super::method::Tile;
 use super::panels::{Matrices, pack_group};
+use super::stripe::{STRIPE, nearest};
 
+/// The sizes that a block may have.
+const BLOCKS: [usize; 4] = [128, 64, 32, 16];
 /// The last place of this float is worth 1, so a small integer in its low bits is simply added to it.
 const WHOLE: f32 = (1 << 23) as f32;
 /// How far ahead of its reads a sweep through a panel fetches.
@@ -45,11 +47,18 @@ impl Coding {
             let floats = weights.floats(0, columns);
             floats.chunks(coding.block * columns.len()).all(|rows| coding.blocks(rows).all(|block| block.is_some()))
         };
-        let codings = iproduct!([4, 8], [128, 64, 32, 16]).map(|(bits, block)| Coding { bits, block });
+        let codings = iproduct!([4, 8], BLOCKS).map(|(bits, block)| Coding { bits, block });
         // One column is enough to rule out most weights.
         codings
             .filter(|&coding| weights.depth.len().is_multiple_of(coding.block) && holds(coding, &weights.columns[..1]))
             .find(|&coding| weights.columns.par_chunks(STRIPE).all(|columns| holds(coding, columns)))
+    }
+
+    /// Rounds a matrix so that it has a coding, unless its depth does not suit or it is not finite.
+    pub fn impose(weights: &mut Matrices) -> Option<Coding> {
+        let block = BLOCKS.into_iter().find(|&block| weights.depth.len().is_multiple_of(block))?;
+        let rounded = weights.in_bytes(block);
+        Coding::of(&rounded).inspect(|_| *weights = rounded)
     }
 
     /// The bytes of one block of a panel.
@@ -139,5 +148,5 @@ impl Block {
 
 /// The whole number of scales that is nearest to a weight, if that is small.
 fn steps(weight: f32, scale: f32) -> f32 {
-    super::balance::round(weight / scale)
+    nearest(weight / scale)
 }

@@ -4,11 +4,11 @@
 use itertools::{Itertools, izip};
 use kiln_loops::{Builder, Function, Linkage, Scalar, Val};
 
-use super::balance::reciprocal;
 use super::coding::{Coding, Run};
 use super::method::{Method, Tile};
 use super::micro::{Operands, Strip};
 use super::rounding::{ROUNDER, join};
+use super::stripe::reciprocal;
 use super::sweep::Field;
 use super::{Helper, Plan};
 use crate::kernels::frame::{Buffer, Frame};
@@ -103,8 +103,7 @@ pub fn multiplier(coding: Coding, tile: Tile) -> Function {
     })
 }
 
-/// It scales and rounds by the same operations as [`super::balance`], whose terms it must agree with to the bit.
-
+/// It scales and rounds by the same operations as [`super::stripe`], whose terms it must agree with to the bit.
 pub fn decoder(coding: Coding, tile: Tile) -> Function {
     Builder::function("decode", Linkage::Kernel, |b| {
         let [panel, depth, decoded] = [Scalar::Ptr, Scalar::I64, Scalar::Ptr].map(|ty| b.param(ty));

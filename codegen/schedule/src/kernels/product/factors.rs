@@ -57,30 +57,25 @@ impl Factors {
     /// The methods that could multiply them, the ordinary one first.
     pub fn methods(&self, frame: &Frame) -> Vec<Method> {
         let (target, precision) = (frame.target(), frame.kernels.precision);
-        let mut methods = vec![self.ordinary_method(target.dot)];
-        if self.sum != DType::F32 || self.weights.as_ref().is_some_and(|weights| weights.batch.len() != 1) {
-            return methods;
-        }
-        let may_pair = target.spare_adders && target.lanes() >= MOST_ROWS && precision >= Precision::F32;
+        let has_weights = self.weights.is_some();
+        let may_scale = self.sum == DType::F32 && self.weights.iter().all(|weights| weights.batch.len() == 1);
+        let may_round = may_scale && precision >= Precision::Fast && self.length().estimate() <= DEEPEST_ROUNDED;
+        let may_pair = may_scale && precision >= Precision::F32 && target.spare_adders && target.lanes() >= MOST_ROWS;
         let is_static = [&self.depth, &self.columns].iter().all(|vars| Var::count(vars).as_usize().is_some());
-        methods.extend((may_pair && is_static).then_some(Method::Paired));
-        if precision < Precision::Fast || self.length().estimate() > DEEPEST_ROUNDED {
-            return methods;
-        }
-        let (words, bytes) = (|paired| Method::Words { paired }, |left| Method::Bytes { left });
-        let rounded = match target.dot {
-            DotProducts::Absent => vec![],
-            // Without a dot instruction that accumulates, the adders are not idle.
-            DotProducts::Words => vec![words(false)],
-            DotProducts::MixedBytes => vec![words(false), words(may_pair), bytes(DType::U8)],
-            DotProducts::AnyBytes => vec![bytes(DType::I8)],
-        };
-        // Padding an odd depth could multiply a stale NaN.
-        let takes_bfloat = target.bfloat_dot && self.weights.is_some() && self.length().modulo(2) == 0;
-        methods.extend(takes_bfloat.then_some(Method::BFLOAT));
-        let takes_bytes = precision == Precision::Int8 && self.weights.is_some();
-        methods.extend(rounded.into_iter().filter(|method| takes_bytes || !matches!(method, Method::Bytes { .. })));
-        methods
+        let takes_bytes = may_round && precision == Precision::Int8 && has_weights;
+        let (is_mixed, is_any) = (target.dot == DotProducts::MixedBytes, target.dot == DotProducts::AnyBytes);
+        let methods = [
+            (self.ordinary_method(target.dot), true),
+            (Method::Paired, may_pair && is_static),
+            (Method::Words { paired: false }, may_round && (is_mixed || target.dot == DotProducts::Words)),
+            // The adders are idle only beside a dot instruction that accumulates.
+            (Method::Words { paired: true }, may_round && may_pair && is_mixed),
+            // Padding an odd depth could multiply a stale NaN.
+            (Method::BFLOAT, may_round && target.bfloat_dot && has_weights && self.length().modulo(2) == 0),
+            (Method::Bytes { left: DType::U8 }, takes_bytes && is_mixed),
+            (Method::Bytes { left: DType::I8 }, takes_bytes && is_any),
+        ];
+        methods.into_iter().filter_map(|(method, applies)| applies.then_some(method)).collect()
     }
 
     fn ordinary_method(&self, dot: DotProducts) -> Method {

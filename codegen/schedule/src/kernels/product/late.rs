@@ -4,9 +4,10 @@ use itertools::{Itertools, izip};
 use kiln_loops::{BinaryOp, Scalar, Val};
 use kiln_tensor::DType;
 
-use super::balance::{NEGLIGIBLE, RARELY, sign};
+use super::balance::{RARELY, sign};
 use super::method::Tile;
 use super::pairing::{EXTREME, root_scale};
+use super::stripe::NEGLIGIBLE;
 use super::sweep::{Field, Panel};
 use super::thirds::fold_pairs;
 use crate::kernels::frame::{Buffer, Frame};

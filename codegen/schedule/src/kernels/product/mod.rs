@@ -22,6 +22,7 @@ mod passes;
 mod plan;
 mod rounding;
 mod scaling;
+mod stripe;
 mod sweep;
 mod thirds;
 mod tiles;
@@ -80,6 +81,10 @@ fn epilogue(formula: &Formula, whole: Assignment, product: &Contraction, sum: &E
     Assignment { value, ..whole }
 }
 
+fn is_row_major(target: &Expr, [row, column]: [&Var; 2]) -> bool {
+    target.as_flat_load().is_some_and(|(_, at)| at.stride(column) == Some(Dim::ONE) && at.stride(row).is_some())
+}
+
 impl<'b> Product<'b> {
     /// Reserves memory for the blocks of `rows`, in which `formula` is stored as `whole` says. A left factor
     /// that `is_left_spent` lies in whole vectors of scratch memory which nothing else will read.
@@ -122,9 +127,8 @@ impl<'b> Product<'b> {
         let sum = sums.at(row.index() * tile.columns() + column.index());
         let epilogue = epilogue(formula, whole, product, &sum).without(&rows.batch);
         let epilogue = frame.with_constants(epilogue.merged(&rows.axes, row).merged(&product.columns, column));
-        let stride = |var: &Var| epilogue.target.as_flat_load().and_then(|(_, offset)| offset.stride(var));
         let only_copies =
-            epilogue.value == sum && plan.chunk.is_none() && stride(column) == Some(Dim::ONE) && stride(row).is_some();
+            epilogue.value == sum && plan.chunk.is_none() && is_row_major(&epilogue.target, [row, column]);
         let static_rows = row.extent.as_usize().filter(|_| rows.granule.is_multiple_of(tile.rows));
         Product {
             decoder: plan.coding.map(|coding| Decoder::new(frame, &plan, coding)),

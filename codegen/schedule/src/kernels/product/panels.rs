@@ -10,6 +10,7 @@ use kiln_tensor::DType;
 use super::Plan;
 use super::method::Method;
 use super::micro::Micro;
+use super::stripe::Stripe;
 use super::thirds::interleaved;
 use crate::kernels::Kernels;
 use crate::kernels::weights::{Source, View};
@@ -21,6 +22,8 @@ pub struct Matrices {
     pub batch: Vec<i64>,
     pub depth: Vec<i64>,
     pub columns: Vec<i64>,
+    /// See [`Matrices::in_bytes`].
+    byte_block: Option<usize>,
 }
 
 impl Matrices {
@@ -32,12 +35,18 @@ impl Matrices {
             depth: offsets(batch, depth),
             columns: offsets(batch + depth, columns),
             view,
+            byte_block: None,
         }
+    }
+
+    /// The same floats rounded to bytes, with a scale for each `block` along the depth.
+    pub fn in_bytes(&self, block: usize) -> Matrices {
+        Matrices { byte_block: Some(block), ..self.clone() }
     }
 
     /// Identifies data that is made from these matrices in some way.
     pub fn source(&self, recipe: impl std::fmt::Debug) -> Source {
-        self.view.source(&format!("{:?}", (self.batch.len(), self.depth.len(), recipe)))
+        self.view.source(&format!("{:?}", (self.batch.len(), self.depth.len(), self.byte_block, recipe)))
     }
 
     /// Whether [`Matrices::floats`] can read it.
@@ -53,11 +62,14 @@ impl Matrices {
             floats
         }
         let (half, brain) = (self.view.reader::<f16>(), self.view.reader::<bf16>());
-        match self.view.dtype() {
+        let mut floats = match self.view.dtype() {
             DType::F16 => read(|offset| half(offset).into(), item, &self.depth, columns),
             DType::BF16 => read(|offset| brain(offset).into(), item, &self.depth, columns),
             _ => read(self.view.reader::<f32>(), item, &self.depth, columns),
-        }
+        };
+        let blocks = self.byte_block.map(|block| floats.chunks_mut(block * columns.len()));
+        blocks.into_iter().flatten().for_each(|floats| Stripe { floats, width: columns.len() }.snap_to_bytes());
+        floats
     }
 
     /// Whether every element is exactly a `bfloat16`, and stays one when balanced.

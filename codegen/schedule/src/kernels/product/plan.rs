@@ -10,13 +10,14 @@ use kiln_tensor::{DType, Dim, Var};
 
 use super::balance::Balance;
 use super::coding::Coding;
-use super::decoder;
+use super::decoder::FEW_ROWS;
 use super::factors::Factors;
 use super::method::{MOST_VECTORS, Method, Sizes, Tile};
 use super::micro::Micro;
 use super::panels::Matrices;
 use crate::kernels::blocks::Rows;
 use crate::kernels::frame::Frame;
+use crate::{DotProducts, Precision};
 
 /// With no more rows than this, fetching the weights takes longer than widening them.
 const NARROW_ROWS: i64 = 32;
@@ -62,31 +63,13 @@ impl Plan {
     }
 
     pub fn new(frame: &Frame, product: Contraction, rows: &Rows) -> Plan {
-        let factors = Factors::new(frame, &product, &rows.batch);
+        let mut factors = Factors::new(frame, &product, &rows.batch);
         let left_by_row = factors.left.replace_vars(&merging(&rows.axes, &rows.row));
         let (row, column) = (rows.row.clone(), Var::fresh(Var::count(&product.columns)));
-        let [rows, columns, depth] =
-            [&row.extent, &column.extent, &factors.length()].map(|size| size.estimate().max(1) as usize);
+        let [columns, depth] = [&column.extent, &factors.length()].map(|size| size.estimate().max(1) as usize);
         let (cache, count) = (frame.target().cache_bytes, depth.saturating_mul(columns));
-        let codable = |weights: &&Matrices| factors.sum == DType::F32 && weights.batch.len() == 1 && count > cache / 16;
-        let coding = factors.weights.as_ref().filter(codable).and_then(Coding::of);
-        let mut methods = factors.methods(frame);
-        if coding.is_some() {
-            // Codes are decoded to `float` or to integers, and not at all for a few rows.
-            methods.retain(|&method| method != Method::BFLOAT);
-            methods.truncate(if row.extent.at_most(decoder::FEW_ROWS) { 1 } else { usize::MAX });
-        }
-        // A symbolic width is padded to whole panels, so those must be narrow.
-        let most_vectors = if column.extent.as_i64().is_some() { MOST_VECTORS } else { 2 };
-        let tiles = tiles(frame, &factors, methods, Sizes { rows, columns, depth }, most_vectors);
-        let balanced = |tile: Tile| {
-            let Some(weights) = factors.weights.as_ref().filter(|_| tile.method.is_scaled()) else {
-                return Some((tile, Vec::new()));
-            };
-            let read = |stripe| vec![weights.floats(0, &weights.columns[stripe])];
-            Some((tile, Balance::of(columns, tile, coding.is_some(), read)?))
-        };
-        let (tile, balances) = tiles.into_iter().find_map(balanced).expect("the ordinary method always applies");
+        let coding = (count > cache / 16).then(|| coding(frame, &mut factors)).flatten();
+        let (tile, balances) = fastest(frame, &factors, coding.is_some(), [&row.extent, &column.extent]);
 
         let bytes = count.saturating_mul(tile.method.factors()[1].size());
         let is_large = bytes > cache / 4;
@@ -162,15 +145,38 @@ impl Plan {
     }
 }
 
-/// The best tile for each method, the fastest first.
-fn tiles(frame: &Frame, factors: &Factors, methods: Vec<Method>, sizes: Sizes, most_vectors: usize) -> Vec<Tile> {
+/// The coding that holds the weights. Where bytes cannot be multiplied, [`Precision::Int8`] at least stores them.
+fn coding(frame: &Frame, factors: &mut Factors) -> Option<Coding> {
+    let only_stores = frame.kernels.precision == Precision::Int8
+        && matches!(frame.target().dot, DotProducts::Absent | DotProducts::Words);
+    let weights = factors.weights.as_mut().filter(|weights| factors.sum == DType::F32 && weights.batch.len() == 1)?;
+    Coding::of(weights).or_else(|| only_stores.then(|| Coding::impose(weights))?)
+}
+
+/// The tile of the fastest method that the weights allow, and their scales for it.
+fn fastest(frame: &Frame, factors: &Factors, is_coded: bool, [rows, columns]: [&Dim; 2]) -> (Tile, Vec<Balance>) {
+    let mut methods = factors.methods(frame);
+    // Codes are decoded to `float` or to integers, and not at all for a few rows.
+    let decodes = |method: &Method| *method != Method::BFLOAT && !(method.is_scaled() && rows.at_most(FEW_ROWS));
+    methods.retain(|method| !is_coded || decodes(method));
+    // A symbolic width is padded to whole panels, so those must be narrow.
+    let most_vectors = if columns.as_i64().is_some() { MOST_VECTORS } else { 2 };
+    let [rows, columns, depth] = [rows, columns, &factors.length()].map(|size| size.estimate().max(1) as usize);
     let estimate = |method: Method| {
-        let (tile, cycles) = Tile::best(frame.target(), method, sizes, most_vectors);
+        let (tile, cycles) = Tile::best(frame.target(), method, Sizes { rows, columns, depth }, most_vectors);
         let is_scaled_late = method.is_scaled() && factors.weights.is_none();
-        let vectors = if is_scaled_late { sizes.depth * (sizes.columns.div_ceil(tile.lanes) + 1) } else { 0 };
+        let vectors = if is_scaled_late { depth * (columns.div_ceil(tile.lanes) + 1) } else { 0 };
         (tile, cycles + if method.is_rounded() { ROUNDING_CYCLES } else { BALANCING_CYCLES } * vectors as f64)
     };
-    methods.into_iter().map(estimate).sorted_by(|a, b| a.1.total_cmp(&b.1)).map(|(tile, _)| tile).collect()
+    let scaled = |(tile, _): (Tile, f64)| match factors.weights.as_ref().filter(|_| tile.method.is_scaled()) {
+        Some(weights) => {
+            let read = |stripe| vec![weights.floats(0, &weights.columns[stripe])];
+            Some((tile, Balance::of(columns, tile, is_coded, read)?))
+        }
+        None => Some((tile, Vec::new())),
+    };
+    let mut tiles = methods.into_iter().map(estimate).sorted_by(|a, b| a.1.total_cmp(&b.1));
+    tiles.find_map(scaled).expect("the ordinary method always applies")
 }
 
 /// Into how many steps to cut a product that is too deep for many rows and two panels to share the second-level cache.

@@ -9,10 +9,11 @@ use kiln_tensor::Var;
 use super::transform::{Matrix, along_each_axis};
 use super::window::Window;
 use crate::kernels::Kernels;
-use crate::kernels::product::balance::{Balance, RARELY, STRIPE};
+use crate::kernels::product::balance::{Balance, RARELY};
 use crate::kernels::product::method::Tile;
 use crate::kernels::product::micro::Micro;
 use crate::kernels::product::panels::{Matrices, pack_floats};
+use crate::kernels::product::stripe::STRIPE;
 
 /// Where the taps of each transformed filter are.
 pub struct Filters {
