@@ -17,6 +17,7 @@ import onnx
 
 ROOT = Path(__file__).parents[2]
 LARGEST_SEED = 2560
+LARGEST_CONSTANT = 100
 
 # The sources whose quoted words make up each target's dictionary.
 VOCABULARIES = {
@@ -77,6 +78,18 @@ def node_tests(folder: Path) -> list[Path]:
     return list(kinds.values())
 
 
+def with_constants(test: Path) -> bytes:
+    """The model with its small operands as initializers, since many operators expand only once those are known."""
+    model = onnx.load(test)
+    for position, declared in reversed(list(enumerate(model.graph.input))[1:]):
+        data = test.with_name(f"input_{position}.pb")
+        if declared.type.HasField("tensor_type") and data.exists() and data.stat().st_size <= LARGEST_CONSTANT:
+            model.graph.initializer.add().CopyFrom(onnx.load_tensor(data))
+            model.graph.initializer[-1].name = declared.name
+            del model.graph.input[position]
+    return bytes(model.SerializeToString())
+
+
 def snapshots() -> Iterator[bytes]:
     """What follows the header of each snapshot of a model."""
     for path in sorted([*ROOT.glob("tests/passes/*/*.snap"), *ROOT.glob("grammar/tests/snapshots/*.snap")]):
@@ -131,7 +144,7 @@ def main() -> None:
     write(folder / "official", itertools.chain(snapshots(), (convert(test, ".txt") for test in tests[::3])))
     texts = sorted((folder / "official").iterdir())
     own = [convert(text, ".onnx", "--passes=none") for text in texts + sorted(ROOT.glob("tests/passes/*/*.onnxtxt"))]
-    write(folder / "onnx", own + [test.read_bytes() for test in tests])
+    write(folder / "onnx", own + [with_constants(test) for test in tests])
     binaries = sorted((folder / "onnx").iterdir())
     write(folder / "onnx_std", (convert(path, ".txt", "--passes=none", "--dialect=onnx-std") for path in binaries[::3]))
     write(folder / "tvm", tvm_bundles(convert))
