@@ -145,6 +145,8 @@ pub enum Problem {
     MissingData(PathBuf),
     #[error("its data file {} is truncated: it has {found} bytes, but needs at least {expected}", path.display())]
     TruncatedData { path: PathBuf, found: usize, expected: usize },
+    #[error("the tensors take more than {0} times the bytes of their data files")]
+    Overshared(usize),
     #[error(transparent)]
     Unreadable(Box<FormatError>),
     #[error(transparent)]

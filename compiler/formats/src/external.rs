@@ -22,16 +22,23 @@ pub fn data_locations(model: Bytes) -> Result<BTreeSet<String>, FormatError> {
     Ok(locations)
 }
 
+/// How many times over tensors may read the data files. Some are copied, so sharing must not be endless.
+const SHARING_LIMIT: usize = 64;
+
 /// The files that a model may read, each mapped once.
 pub(crate) struct Folder<'p> {
     path: Option<&'p Path>,
-    mapped: FxHashMap<String, Bytes>,
+    /// By their real paths, which many locations may lead to.
+    mapped: FxHashMap<PathBuf, Bytes>,
+    real_paths: FxHashMap<String, PathBuf>,
+    /// The bytes that tensors may still take.
+    budget: usize,
 }
 
 impl<'p> Folder<'p> {
     /// With no path, every external tensor is an error.
     pub fn new(path: Option<&'p Path>) -> Folder<'p> {
-        Folder { path, mapped: FxHashMap::default() }
+        Folder { path, mapped: FxHashMap::default(), real_paths: FxHashMap::default(), budget: 0 }
     }
 
     /// The bytes that the entries of a tensor point to; `needed` of them unless the entries say otherwise.
@@ -41,15 +48,25 @@ impl<'p> Folder<'p> {
         let location = entry("location").filter(|name| !name.is_empty()).ok_or(Problem::ExternalEntry("location"))?;
         let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", needed)?);
         let folder = self.path.ok_or_else(|| Problem::NoFolder(location.clone()))?;
-        if !self.mapped.contains_key(location) {
-            let bytes = read_file(&confine(folder, location)?).map_err(|error| Problem::Unreadable(error.into()))?;
-            self.mapped.insert(location.clone(), bytes);
-        }
-        let (file, end) = (&self.mapped[location], offset.saturating_add(length));
+        let (file, end) = (self.map(folder, location)?, offset.saturating_add(length));
         if end > file.len() {
             return Err(Problem::TruncatedData { path: folder.join(location), found: file.len(), expected: end });
         }
+        self.budget = self.budget.checked_sub(length).ok_or(Problem::Overshared(SHARING_LIMIT))?;
         Ok(file.slice(offset..end))
+    }
+
+    fn map(&mut self, folder: &Path, location: &str) -> Result<Bytes, Problem> {
+        if !self.real_paths.contains_key(location) {
+            self.real_paths.insert(location.into(), confine(folder, location)?);
+        }
+        let real = &self.real_paths[location];
+        if !self.mapped.contains_key(real) {
+            let bytes = read_file(real).map_err(|error| Problem::Unreadable(error.into()))?;
+            self.budget += SHARING_LIMIT * bytes.len();
+            self.mapped.insert(real.clone(), bytes);
+        }
+        Ok(self.mapped[real].clone())
     }
 }
 

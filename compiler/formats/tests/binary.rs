@@ -243,6 +243,24 @@ fn external_data_stays_in_the_folder() {
 }
 
 #[test]
+fn tensors_share_external_data_within_a_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("w"), [1; 8]).unwrap();
+    let sharing = |number: usize| TensorProto {
+        name: number.to_string(),
+        data_location: tensor_proto::DataLocation::External.into(),
+        external_data: vec![StringStringEntryProto::new("location", "./".repeat(number) + "w")],
+        ..typed(DType::Bool, &[8])
+    };
+    let read = |count| {
+        let initializer = (0..count).map(sharing).collect();
+        import(model(GraphProto { initializer, ..Default::default() }), Some(folder.path()))
+    };
+    assert_eq!(read(64).unwrap().graph.len(), 64);
+    assert!(read(65).unwrap_err().to_string().ends_with("more than 64 times the bytes of their data files"));
+}
+
+#[test]
 fn a_model_in_the_hugging_face_cache_loads() {
     let root = tempfile::tempdir().unwrap();
     let (blobs, folder) = (root.path().join("blobs"), root.path().join("snapshots/abc/onnx"));

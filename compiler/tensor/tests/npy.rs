@@ -105,6 +105,15 @@ fn compressed_archives_are_read() {
 }
 
 #[test]
+fn entries_cannot_multiply_their_bytes() {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    archive.start_file("x", SimpleFileOptions::DEFAULT.compression_method(zip::CompressionMethod::Stored)).unwrap();
+    write_npy(&mut archive, &Tensor::vector(&[7u8; 1000])).unwrap();
+    archive.shallow_copy_file("x", "y").unwrap();
+    assert!(read_npz(archive.finish().unwrap()).unwrap_err().to_string().contains("more bytes than the archive has"));
+}
+
+#[test]
 fn a_sequence_needs_its_items() {
     let file = compressed("x.npy", &npy("[('sequence', '<i8')]", "False", "()", &2i64.to_le_bytes()));
     assert_eq!(read_npz(file).unwrap_err().to_string(), r#"array "x": the item "x[0]" is missing"#);

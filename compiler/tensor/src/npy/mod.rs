@@ -12,7 +12,7 @@ mod array;
 mod header;
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -43,6 +43,8 @@ pub enum NpyError {
     Header(&'static str),
     #[error("this is not a .npz file, or is truncated: {0}")]
     Archive(ZipError),
+    #[error("its entries claim more bytes than the archive has")]
+    Overlap,
     #[error("the data is truncated: it has {found} bytes, but needs {expected}")]
     Truncated { found: usize, expected: usize },
     #[error("it holds pickled Python objects; save an array of numbers or strings instead")]
@@ -95,11 +97,14 @@ pub fn write_npy(writer: impl Write, tensor: &Tensor) -> Result<(), NpyError> {
 }
 
 /// Reads named values, compressed or not, in the archive's order.
-pub fn read_npz(reader: impl Read + Seek) -> Result<IndexMap<String, Datum>, NpyError> {
+pub fn read_npz(mut reader: impl Read + Seek) -> Result<IndexMap<String, Datum>, NpyError> {
+    let mut unread = reader.seek(SeekFrom::End(0))?;
     let mut archive = ZipArchive::new(reader).map_err(NpyError::Archive)?;
     let mut arrays = IndexMap::new();
     for position in 0..archive.len() {
         let mut entry = archive.by_index(position).map_err(NpyError::Archive)?;
+        // Entries that share their bytes could make any amount of data.
+        unread = unread.checked_sub(entry.compressed_size()).ok_or(NpyError::Overlap)?;
         let name = String::from_utf8_lossy(entry.name_raw());
         let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
         let array = Array::read(&mut entry).map_err(|error| error.in_array(&name))?;
