@@ -68,7 +68,8 @@ fn find_prefix(path: &Path) -> Result<String, RuntimeError> {
     let file = File::open(path).map_err(|error| cannot_load(path, error))?;
     // SAFETY: the loader maps this file too, so it must not change in any case.
     let bytes = unsafe { Mmap::map(&file) }.map_err(|error| cannot_load(path, error))?;
-    let object = object::File::parse(&*bytes).map_err(|_| not_a_library(path, "it is not an ELF file"))?;
+    let object =
+        object::File::parse(&*bytes).map_err(|_| not_a_library(path, "it is truncated, or not an ELF file"))?;
     let suffix = Entry::Descriptor.symbol("");
     let mut defined = object.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
     let prefix = defined.find_map(|symbol| symbol.name().ok()?.strip_suffix(&suffix).map(str::to_owned));
