@@ -12,6 +12,7 @@ use rayon::prelude::*;
 
 use crate::cpu::{self, Target};
 use crate::emit::emit;
+use crate::repair::store_single_lanes;
 use crate::symbols::Symbols;
 use crate::{Cpu, Error, Result};
 
@@ -118,6 +119,7 @@ impl Compilation<'_> {
         functions.iter().try_for_each(|function| emit(&context, &module, self, function))?;
         module.verify()?;
         module.run_passes(PASSES, &machine, PassBuilderOptions::create())?;
+        store_single_lanes(&module)?;
         finish(&module, &machine)
     }
 }

@@ -9,6 +9,7 @@ mod emit;
 mod error;
 mod features;
 mod link;
+mod repair;
 mod symbols;
 
 pub use compile::{emit_assembly, emit_llvm};

@@ -67,6 +67,22 @@ fn a_matrix_tile_stays_in_registers() {
 }
 
 #[test]
+fn a_truncating_store_of_one_lane_writes_only_the_narrow_element() {
+    for (narrow, suffix) in [(I16, 'w'), (I8, 'b')] {
+        let function = Builder::function("store", Linkage::Kernel, |b| {
+            let (from, to) = (b.param(Ptr), b.param(Ptr));
+            let wide = from.load(I32.x(16));
+            to.store_masked((wide * wide).cast(narrow), Some(b.lanes_below(16, 1)));
+            None
+        });
+        let text = assembly(X86_64, "znver5", function);
+        let stores = text.lines().filter(|line| line.contains(", (%rsi)")).collect_vec();
+        let is_narrow = |line: &str| line.split_whitespace().next().is_some_and(|it| it.ends_with(suffix));
+        assert!(matches!(stores[..], [only] if is_narrow(only)), "{text}");
+    }
+}
+
+#[test]
 fn dot_uses_what_the_cpu_has() {
     let cases = [
         (X86_64, "znver5", 16, [U8, I8], "vpdpbusd"),
