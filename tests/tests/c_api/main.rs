@@ -20,6 +20,10 @@ const GROW: &str = "g (float[n] x, int64[1] more) => (float[?] y) {
 }";
 /// Large inputs give it enough work for many threads.
 const WIDE: &str = "g (float[n] x, int64[n] at) => (float[n] y) { a = Exp(x) b = Gather(a, at) y = Log(b) }";
+/// A product, a softmax, and a result whose size depends on the data.
+const LAYER: &str = "g (float[n, 64] x, float[64, 64] w) => (float[n, 64] y, int64[2, ?] places) {
+    p = MatMul(x, w) y = Softmax(p) r = Relu(x) places = NonZero(r)
+}";
 const AWKWARD: &str = r#"g (float["*/ int", "??/"] "a/*b", bool "a.b", int8[?] "a b", float[1] "int") => (
     float["*/ int", "??/"] "@NAME@ */ é", bool "a.b", int8[?] "a b"
 ) <float[1] "int" = {2}> { "@NAME@ */ é" = Mul("a/*b", "int") }"#;
@@ -80,6 +84,16 @@ fn streaming_state_needs_no_allocation() {
 #[test]
 fn the_pool_gives_the_same_results_with_any_threads() {
     run_c(&["cc", "-Wl,--wrap=pthread_create"], "threads.c", &[("wide", WIDE)]);
+}
+
+#[test]
+fn the_pool_works_in_the_child_of_a_fork() {
+    run_c(&["cc", "-Wl,--wrap=pthread_create"], "fork.c", &[("wide", WIDE)]);
+}
+
+#[test]
+fn many_runs_with_changing_shapes_repeat_their_results_in_the_same_memory() {
+    run_c(&["cc", "-O1"], "endurance.c", &[("layer", LAYER)]);
 }
 
 #[test]

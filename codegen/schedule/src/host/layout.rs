@@ -48,6 +48,8 @@ pub const REGION: Field = pointer(0, 11);
 pub const REGION_SIZE: Field = integer(0, 12);
 /// How much of it has been handed out.
 pub const REGION_USED: Field = integer(0, 13);
+/// The process that the workers belong to.
+pub const PROCESS: Field = integer(0, 14);
 
 /// How many parts of the current launch no thread has taken; it may fall below zero.
 pub const UNCLAIMED: Field = integer(1, 0);

@@ -3,17 +3,21 @@
 //! The caller publishes a launch by setting [`UNCLAIMED`], runs part 0, and then claims parts like any worker. So a
 //! launch ends even if no worker ever wakes. A thread reads the launch only after claiming a part of it, and the
 //! launch cannot end before that part has.
+//!
+//! The child of a fork has none of the workers. It finds that out when they take no part of a launch, and
+//! starts its own.
 
 use kiln_loops::{Builder, Function, Linkage, Op, Scalar, System, Val};
 
 use super::launch;
 use super::layout::{
-    FAILED, LAUNCH, MUTEX, PARALLEL_FOR, PARALLEL_USER, PARTS, SLEEPING, STOPPING, THREADS, UNCLAIMED, UNFINISHED,
-    WAKE, WORKER_COUNT, WORKERS,
+    FAILED, LAUNCH, MUTEX, PARALLEL_FOR, PARALLEL_USER, PARTS, PROCESS, SLEEPING, STOPPING, THREADS, UNCLAIMED,
+    UNFINISHED, WAKE, WORKER_COUNT, WORKERS,
 };
 use super::memory::{ALIGNMENT, round_up};
 use super::system::now;
 
+const START: &str = "host.start";
 const DISPATCH: &str = "host.dispatch";
 const RUN_PART: &str = "host.run_part";
 const WORK: &str = "host.work";
@@ -27,7 +31,7 @@ const SLEEP_AFTER: i64 = 1_000_000;
 
 /// The pool's functions.
 pub fn functions(system: System) -> Vec<Function> {
-    if system.has_threads() { vec![dispatch_function(), run_part(), work()] } else { Vec::new() }
+    if system.has_threads() { vec![start_function(), dispatch_function(), run_part(), work()] } else { Vec::new() }
 }
 
 /// Runs all parts of a launch, and gives whether an index was out of range.
@@ -37,27 +41,48 @@ pub fn dispatch<'b>(context: Val<'b>, record: Val<'b>, parts: Val<'b>) -> Val<'b
 
 /// Starts workers until the context has `threads`, or as many as the system allows.
 pub fn start<'b>(context: Val<'b>, threads: Val<'b>) {
-    let b = context.builder();
-    let null = b.int(Scalar::Ptr, 0);
-    libc(b, "pthread_mutex_init", &[MUTEX.of(context), null]);
-    libc(b, "pthread_cond_init", &[WAKE.of(context), null]);
-    let workers =
-        b.call("aligned_alloc", &[b.index(ALIGNMENT), round_up(threads * Scalar::Ptr.size(), ALIGNMENT)], Scalar::Ptr);
-    WORKERS.set(context, workers);
-    let started = b.fold(1, workers.ne(0).select(threads, 1), 1, &[b.index(0)], |_, started| {
-        let worker = workers.element(Scalar::Ptr, started[0]);
-        let error = libc(b, "pthread_create", &[worker, null, b.address(WORK), context]);
-        vec![started[0] + error.eq(0).cast(Scalar::I64)]
-    })[0];
-    WORKER_COUNT.set(context, started);
-    THREADS.set(context, started + 1);
+    context.builder().call_void(START, &[context, threads]);
+}
+
+/// `(context, threads)`. What a parent's workers left of the pool, perhaps a lock that is held, is set up anew.
+fn start_function() -> Function {
+    Builder::function(START, Linkage::Internal, |b| {
+        let (context, threads, null) = (b.param(Scalar::Ptr), b.param(Scalar::I64), b.int(Scalar::Ptr, 0));
+        b.call_void("free", &[WORKERS.get(context)]);
+        PROCESS.set(context, process(b));
+        SLEEPING.set(context, b.index(0));
+        libc(b, "pthread_mutex_init", &[MUTEX.of(context), null]);
+        libc(b, "pthread_cond_init", &[WAKE.of(context), null]);
+        let workers = b.call(
+            "aligned_alloc",
+            &[b.index(ALIGNMENT), round_up(threads * Scalar::Ptr.size(), ALIGNMENT)],
+            Scalar::Ptr,
+        );
+        WORKERS.set(context, workers);
+        let started = b.fold(1, workers.ne(0).select(threads, 1), 1, &[b.index(0)], |_, started| {
+            let worker = workers.element(Scalar::Ptr, started[0]);
+            let error = libc(b, "pthread_create", &[worker, null, b.address(WORK), context]);
+            vec![started[0] + error.eq(0).cast(Scalar::I64)]
+        })[0];
+        WORKER_COUNT.set(context, started);
+        THREADS.set(context, started + 1);
+        None
+    })
+}
+
+fn is_inherited(context: Val) -> Val {
+    PROCESS.get(context).ne(process(context.builder()))
+}
+
+fn process(b: &Builder) -> Val<'_> {
+    libc(b, "getpid", &[]).cast(Scalar::I64)
 }
 
 /// Ends and joins the workers, if [`start`] made any.
 pub fn stop(context: Val) {
     let b = context.builder();
     let workers = WORKERS.get(context);
-    b.when(workers.ne(0), || {
+    let join = || {
         STOPPING.set_atomic(context, b.index(1));
         wake_sleepers(context);
         b.for_range(0, WORKER_COUNT.get(context), 1, |worker| {
@@ -65,6 +90,9 @@ pub fn stop(context: Val) {
         });
         libc(b, "pthread_cond_destroy", &[WAKE.of(context)]);
         libc(b, "pthread_mutex_destroy", &[MUTEX.of(context)]);
+    };
+    b.when(workers.ne(0), || {
+        b.when(!is_inherited(context), join);
         b.call_void("free", &[workers]);
     });
 }
@@ -84,8 +112,12 @@ fn dispatch_function() -> Function {
         };
         b.either(parallel_for.ne(0), with_callers_threads, || {
             UNCLAIMED.set_atomic(context, parts - 1);
-            b.when(SLEEPING.get_atomic(context).ne(0), || wake_sleepers(context));
+            b.when(SLEEPING.get_atomic(context).ne(0), || b.when(!is_inherited(context), || wake_sleepers(context)));
             b.call_void(RUN_PART, &[context, b.index(0)]);
+            // Asking for the process is a system call, which workers that keep up are spared.
+            b.when(UNCLAIMED.get_atomic(context).eq(parts - 1), || {
+                b.when(is_inherited(context), || start(context, THREADS.get(context)));
+            });
             claim_parts(context);
             spin_until(b, i64::MAX, || UNFINISHED.get_atomic(context).eq(0));
         });

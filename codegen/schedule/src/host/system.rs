@@ -95,6 +95,7 @@ fn windows() -> Vec<Function> {
             b.call_void("_aligned_free", &[memory]);
             None
         }),
+        define("getpid", [], |b, []| Some(b.call("GetCurrentProcessId", &[], I32))),
         define("sched_yield", [], |b, []| Some(b.call("SwitchToThread", &[], I32))),
         define("pthread_create", [Ptr; 4], |b, [thread, attributes, start, argument]| {
             let args = [attributes, b.index(0), start, argument, b.int(I32, 0), b.int(Ptr, 0)];

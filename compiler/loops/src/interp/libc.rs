@@ -34,7 +34,7 @@ pub fn call(memory: &mut Memory, name: &str, args: &[u64]) -> Result<u64, Fault>
             let elapsed = START.elapsed();
             memory.write(time, bytemuck::bytes_of(&[elapsed.as_secs(), elapsed.subsec_nanos().into()])).map(|()| 0)?
         }
-        ("sysconf", [_]) => 1,
+        ("sysconf", [_]) | ("getpid", []) => 1,
         ("sched_yield", []) | ("madvise", [_, _, _]) => 0,
         _ if name.starts_with("pthread_mutex_") || name.starts_with("pthread_cond_") => 0,
         _ => return Err(Fault::UnknownFunction { name: name.into(), arity: args.len() }),
