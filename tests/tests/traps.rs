@@ -155,6 +155,18 @@ fn no_pooling_window_starts_in_the_padding_at_the_end() {
 }
 
 #[test]
+fn a_pooling_window_that_is_longer_than_the_data_has_one_place_or_none() {
+    let x = numbers(3);
+    let mut trap = Trap::new(22).input("float[1, 1, n] x", &[1, 1, 3], &x);
+    for (stride, excess) in iproduct!([2, 3], [1, 2, 3]) {
+        let node = format!("#y = MaxPool <kernel_shape = [{}], strides = [{stride}]> (x)", x.len() + excess);
+        let expected = Vec::from_iter((excess < stride).then(|| greatest(&x)));
+        trap.expect(&node, &[1, 1, expected.len()], &expected);
+    }
+    trap.check();
+}
+
+#[test]
 fn explicit_padding_is_data_to_a_pool() {
     let x = map(&numbers(4), |x| -x.abs());
     let mut trap = Trap::new(19).input("float[1, 1, n] x", &[1, 1, 4], &x);

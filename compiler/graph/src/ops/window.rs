@@ -147,8 +147,13 @@ impl Window {
                 }
                 Fit::Inside => inside,
                 _ if always_fits || slide.stride == 1 => inside,
-                _ if let Some(room) = room.as_i64() => (room / slide.stride + 1).into(),
-                _ => b.require_at_most(1 - slide.stride, room, problem).map(|()| inside.maximum(1))?,
+                _ if room.as_i64().is_none()
+                    && (&slide.before + &slide.after + slide.stride).at_least(slide.reach()) =>
+                {
+                    b.require_at_most(1 - slide.stride, room, problem).map(|()| inside.maximum(1))?
+                }
+                // Here even data that is not empty may leave no place, since the quotient is truncated.
+                _ => (&room + slide.stride - 1).minimum(room.maximum(0)).div_floor(slide.stride) + 1,
             };
             b.require_at_most(i64::from(fit == Fit::Inside), &slide.places, problem)?;
         }
