@@ -31,6 +31,10 @@ VAD := target/silero
 FUZZ := target/fuzz
 FUZZ_TARGETS := official onnx_std onnx tvm
 FUZZ_SECONDS := 900
+FIRST := 0
+GRAPHS := 50000
+DEVICE_GRAPHS := 2000
+CPUS := x86-64-v2 x86-64-v3 native,x86-64-v4,znver3
 PYTEST := $(VENV)/bin/pytest --quiet -o cache_dir=$(CURDIR)/target/pytest
 DEMO_MODEL := https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
 PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py' -o -name '*.pyi')
@@ -107,6 +111,17 @@ test-llvm19: build-packages ## Test the back end and the command line with LLVM 
 
 test-install: wheel $(VENV)/wheel-users $(BARE_SYSTEM)/complete ## Install kiln in each way, outside the checkout, and use it
 	CARGO_TARGET_DIR=$(CURDIR)/target ORT_DISABLE_TELEMETRY=1 $(PYTEST) tests/install
+
+.PHONY: differential test-huge
+
+differential: export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+differential: $(VENV)/peers ## Compare GRAPHS random graphs from the seed FIRST on CPUS, OpenCL and ONNX Runtime
+	cargo build --release --locked -p kiln -p kiln-differential
+	target/release/kiln-differential --first $(FIRST) --count $(GRAPHS) $(CPUS) onnxruntime
+	target/release/kiln-differential --first $(FIRST) --count $(DEVICE_GRAPHS) opencl,gpu
+
+test-huge: build-packages ## Test tensors of more than 2^31 elements, in 5 GB of memory
+	cargo test --workspace --locked --test huge -- --ignored --test-threads=1
 
 .PHONY: fuzz
 

@@ -59,7 +59,7 @@ fn overflow(exact: &Tensor, rounded: &Tensor) -> Option<f64> {
 }
 
 /// ONNX's `Cast`, between types that compiled code can hold.
-pub(crate) fn cast(tensor: &Tensor, to: DType) -> Option<Tensor> {
+pub fn cast(tensor: &Tensor, to: DType) -> Option<Tensor> {
     if tensor.dtype() == to {
         return Some(tensor.clone());
     }

@@ -4,6 +4,7 @@ use kiln_graph::Model;
 use kiln_passes::{Pipeline, Progress};
 use kiln_tensor::{Datum, repr};
 
+pub use crate::data::cast;
 use crate::data::worst_distance;
 use crate::{Bindings, Options, Result, Signature, Values, compile, parse, print};
 
