@@ -167,6 +167,11 @@ fn a_pooling_window_that_is_longer_than_the_data_has_one_place_or_none() {
 }
 
 #[test]
+fn the_hardmax_of_an_empty_axis_is_empty() {
+    Trap::new(22).input::<f32>("float[2, n] x", &[2, 0], &[]).expect::<f32>("#y = Hardmax (x)", &[2, 0], &[]).check();
+}
+
+#[test]
 fn explicit_padding_is_data_to_a_pool() {
     let x = map(&numbers(4), |x| -x.abs());
     let mut trap = Trap::new(19).input("float[1, 1, n] x", &[1, 1, 4], &x);

@@ -108,8 +108,13 @@ fn log_sum_exp(b: &mut Builder, x: &Array, axes: &[usize], keep: bool) -> Result
 impl Search {
     /// The position of the extreme that `op` finds. A NaN counts as the extreme.
     pub(crate) fn position(&self, b: &mut Builder, op: ReduceOp, x: &Array) -> Result<Array> {
+        b.require_at_most(1, &x.shape()[axis(self.axis, x.rank())?], "the axis to search is empty")?;
+        self.position_if_any(b, op, x)
+    }
+
+    /// As [`Search::position`], but an empty axis gives a position outside it.
+    pub(crate) fn position_if_any(&self, b: &mut Builder, op: ReduceOp, x: &Array) -> Result<Array> {
         let axis = axis(self.axis, x.rank())?;
-        b.require_at_most(1, &x.shape()[axis], "the axis to search is empty")?;
         let extreme = b.reduce(op, x, &[axis], true)?;
         let pick = if self.select_last_index { ReduceOp::Max } else { ReduceOp::Min };
         let candidate = |i: &[Dim]| {

@@ -61,12 +61,9 @@ impl Expand for Hardmax {
     fn expand(&self, b: &mut Builder, call: &Call) -> Result<Results> {
         let x = call.input(0)?;
         let axes = normalised_axes(self.axis, call.opset, x.rank())?;
-        if x.shape().count() == 0 {
-            return Ok(x.into());
-        }
         let (rows, axis) = if axes.len() == 1 { (x.clone(), axes[0]) } else { (flatten(b, &x, axes[0])?, 1) };
         let search = Search { axis: axis as i64, keepdims: true, select_last_index: false };
-        let first = search.position(b, ReduceOp::Max, &rows)?;
+        let first = search.position_if_any(b, ReduceOp::Max, &rows)?;
         let is_first = |i: &[Dim]| first.at(&collapsed(i, &[axis])).equals(Expr::index(&i[axis]));
         let marks = b.compute(rows.shape(), |i| is_first(i).cast(x.dtype()))?;
         Ok(b.reshape(&marks, x.shape())?.into())
