@@ -159,8 +159,13 @@ fn fastest(frame: &Frame, factors: &Factors, is_coded: bool, [rows, columns]: [&
     // Codes are decoded to `float` or to integers, and not at all for a few rows.
     let decodes = |method: &Method| *method != Method::BFLOAT && !(method.is_scaled() && rows.at_most(FEW_ROWS));
     methods.retain(|method| !is_coded || decodes(method));
-    // A symbolic width is padded to whole panels, so those must be narrow.
-    let most_vectors = if columns.as_i64().is_some() { MOST_VECTORS } else { 2 };
+    let most_vectors = match columns.as_i64() {
+        // A symbolic width is padded to whole panels, so those must be narrow.
+        None => 2,
+        // Each vector of codes needs registers for its scale, its zero point and its partial sums.
+        Some(_) if is_coded => frame.target().registers / 8,
+        Some(_) => MOST_VECTORS,
+    };
     let [rows, columns, depth] = [rows, columns, &factors.length()].map(|size| size.estimate().max(1) as usize);
     let estimate = |method: Method| {
         let (tile, cycles) = Tile::best(frame.target(), method, Sizes { rows, columns, depth }, most_vectors);
