@@ -209,3 +209,10 @@ fn winograd_on_long_filters_withstands_spikes_of_every_height() {
 fn winograd_declines_masked_filters() {
     assert!(!check_convolution(|_, _, x| x, |_, tap, w| if tap > 4 { 0.0 } else { w }));
 }
+
+#[test]
+fn winograd_declines_a_filter_with_one_huge_weight() {
+    let is_first = std::cell::Cell::new(true);
+    let weight = |channel, tap, w| if (channel, tap) == (3, 0) && is_first.replace(false) { 1e9 } else { w };
+    assert!(!check_convolution(|pixel, _, x| if pixel % 5 == 0 { 0.0 } else { x }, weight));
+}

@@ -68,7 +68,7 @@ impl Balance {
             let absent: usize = all.clone().map(|column| column.absent).sum();
             let sparse = all.clone().filter(|column| 2 * column.absent > depth.len()).count();
             let has_zeros = absent * RARELY > depth.len() * columns;
-            let is_usable = !has_zeros || is_coded && sparse * RARELY <= columns;
+            let is_usable = if has_zeros { is_coded && sparse * RARELY <= columns } else { sparse == 0 };
             let (columns, terms) = all.map(|column| (column.scale, column.term)).unzip();
             is_usable.then_some(Balance { depth, columns, terms, has_zeros, is_rounded })
         };

@@ -101,7 +101,8 @@ impl<'b> LateBalance<'b> {
             panel.field(Field::Scale, vector).store(column.scale);
             panel.field(Field::Term, vector).store(pairs);
             let is_real = b.lanes_below(self.tile.lanes, real - vector * self.tile.lanes);
-            all = all + is_real.select(column.usable.select(absent, f64::INFINITY), 0);
+            let usable = column.usable & absent.le(self.depth / 2);
+            all = all + is_real.select(usable.select(absent, f64::INFINITY), 0);
         }
         all
     }

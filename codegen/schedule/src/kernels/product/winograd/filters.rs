@@ -6,6 +6,7 @@ use itertools::{Itertools, izip};
 use kiln_loops::Data;
 use kiln_tensor::Var;
 
+use super::inputs::DYNAMIC_RANGE;
 use super::transform::{Matrix, along_each_axis};
 use super::window::Window;
 use crate::kernels::Kernels;
@@ -46,11 +47,15 @@ impl Filters {
 
     /// The mean square of the weights of each step, relative to the largest.
     ///
-    /// None if a weight is not finite, or if many are zero: a large input there must not reach the output.
+    /// None if a weight is not finite, if a filter is lopsided, or if many are zero: a large input there must not reach the
+    /// output.
     pub fn energies(&self) -> Option<Vec<f32>> {
         let (mut energies, mut zeros) = (vec![0.0; self.taps.len()], vec![0; self.taps.len()]);
         for columns in self.weights.columns.chunks(STRIPE) {
             let floats = self.weights.floats(0, columns);
+            if self.has_lopsided(&floats, columns.len()) {
+                return None;
+            }
             let live = (0..columns.len())
                 .map(|at| floats[at..].iter().step_by(columns.len()).any(|&w| w != 0.0))
                 .collect_vec();
@@ -66,6 +71,20 @@ impl Filters {
         let usable = energies.iter().all(|&energy| energy < 1e60)
             && absent * RARELY <= self.weights.depth.len() * self.weights.columns.len();
         usable.then(|| energies.iter().map(|energy| (energy / largest) as f32).collect())
+    }
+
+    /// Whether a few taps of one of some filters would drown the others, for an output at which they meet padding or zeros.
+    fn has_lopsided(&self, floats: &[f32], width: usize) -> bool {
+        let mut energies = vec![vec![0.0; width]; self.taps[0].len()];
+        for taps in &self.taps {
+            for (energies, position) in izip!(&mut energies, taps).filter_map(|(sums, &at)| Some((sums, at?))) {
+                izip!(energies, &floats[position * width..]).for_each(|(sum, &w)| *sum += f64::from(w).powi(2));
+            }
+        }
+        (0..width).any(|filter| {
+            let rising = energies.iter().map(|tap| tap[filter]).sorted_by(f64::total_cmp).collect_vec();
+            rising[rising.len() - 1] > DYNAMIC_RANGE * rising[(rising.len() - 1) / 2]
+        })
     }
 
     /// The scales that a method needs at each point.

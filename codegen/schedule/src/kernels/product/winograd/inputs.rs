@@ -15,7 +15,7 @@ use crate::kernels::interior::Interior;
 use crate::kernels::product::factors::Factors;
 
 /// The greatest ratio of a tile's weighted energy to that of a pixel which one of its outputs reads.
-const DYNAMIC_RANGE: f64 = 16384.0;
+pub const DYNAMIC_RANGE: f64 = 16384.0;
 /// Inputs of more energy than this might overflow in a transform.
 const LARGEST_ENERGY: f64 = 1e30;
 
