@@ -13,7 +13,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut config = prost_build::Config::new();
     // Raw data as `Bytes` is a slice of the mapped file, not a copy.
     config.bytes([".onnx.TensorProto.raw_data"]);
-    // This rare field would double the size of every attribute.
-    config.boxed(".onnx.AttributeProto.sparse_tensor");
+    // These fields would be most of the size of every attribute.
+    for field in ["t", "g", "sparse_tensor"] {
+        config.boxed(format!(".onnx.AttributeProto.{field}"));
+    }
     Ok(config.compile_fds(descriptors)?)
 }

@@ -27,8 +27,8 @@ impl ModelProto {
                 attributes.extend(graph.node.iter_mut().flat_map(|node| &mut node.attribute));
             }
             for attribute in attributes.drain(..) {
-                attribute.t.iter_mut().chain(&mut attribute.tensors).for_each(&mut visit);
-                graphs.extend(attribute.g.iter_mut().chain(&mut attribute.graphs));
+                attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors).for_each(&mut visit);
+                graphs.extend(attribute.subgraphs_mut());
             }
         }
     }
@@ -41,7 +41,7 @@ impl GraphProto {
         while let Some(graph) = pending.pop() {
             visit(graph);
             let attributes = graph.node.iter_mut().flat_map(|node| &mut node.attribute);
-            pending.extend(attributes.flat_map(|attribute| attribute.g.iter_mut().chain(&mut attribute.graphs)));
+            pending.extend(attributes.flat_map(AttributeProto::subgraphs_mut));
         }
     }
 }
@@ -49,7 +49,7 @@ impl GraphProto {
 impl NodeProto {
     /// The graphs in its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
-        self.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs))
+        self.attribute.iter().flat_map(AttributeProto::subgraphs)
     }
 }
 
@@ -57,6 +57,15 @@ impl AttributeProto {
     /// An attribute of this kind, with no value yet.
     pub fn of_kind(kind: AttributeType) -> AttributeProto {
         AttributeProto { r#type: kind.into(), ..AttributeProto::default() }
+    }
+
+    /// The graphs that it holds.
+    pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
+        self.g.as_deref().into_iter().chain(&self.graphs)
+    }
+
+    fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+        self.g.as_deref_mut().into_iter().chain(&mut self.graphs)
     }
 
     /// Its kind. The oldest models do not state it, and only fill in the value.

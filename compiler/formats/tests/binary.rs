@@ -23,7 +23,8 @@ fn graph(inputs: &[&str], node: Vec<NodeProto>, outputs: &[&str]) -> GraphProto 
 }
 
 fn holding(body: GraphProto, output: &str) -> NodeProto {
-    let body = AttributeProto { name: "body".into(), g: Some(body), ..AttributeProto::of_kind(AttributeType::Graph) };
+    let body =
+        AttributeProto { name: "body".into(), g: Some(body.into()), ..AttributeProto::of_kind(AttributeType::Graph) };
     NodeProto { attribute: vec![body], ..node("Holder", &[], &[output]) }
 }
 
@@ -52,7 +53,7 @@ fn what_the_graph_does_not_use_is_saved_again() {
     let note = || vec![StringStringEntryProto::new("k", "v")];
     let tensor =
         |name: &str| TensorProto { name: name.into(), doc_string: b"t".into(), ..encode_tensor(&Tensor::scalar(1f32)) };
-    let value = AttributeProto { t: Some(tensor("named")), ..AttributeProto::of_kind(AttributeType::Tensor) };
+    let value = AttributeProto { t: Some(tensor("named").into()), ..AttributeProto::of_kind(AttributeType::Tensor) };
     let mut main = graph(&["x", "handle"], vec![node("Mystery", &["x", "", "w"], &["", "y"])], &["y", "y"]);
     main.node[0].attribute = vec![AttributeProto { name: "value".into(), doc_string: b"\xff".into(), ..value }];
     (main.node[0].doc_string, main.node[0].metadata_props, main.node[0].domain) = (b"n".into(), note(), "acme".into());

@@ -39,8 +39,8 @@ impl Reader<'_> {
             list.floats.extend(item.f);
             list.ints.extend(item.i);
             list.strings.extend(item.s);
-            list.tensors.extend(item.t);
-            list.graphs.extend(item.g);
+            list.tensors.extend(item.t.map(|tensor| *tensor));
+            list.graphs.extend(item.g.map(|graph| *graph));
             list.type_protos.extend(item.tp);
         }
         let kinds = LISTS.into_iter().find(|&(_, item)| Some(item) == item_kind);
@@ -66,14 +66,17 @@ impl Reader<'_> {
             Rule::reference => {
                 AttributeProto { ref_attr_name: name(&first.parts().required()), ..of(declared.unwrap_or_default()) }
             }
-            Rule::graph => {
-                AttributeProto { g: Some(self.graph(&first, first.deeper(depth, NESTING_LIMIT)?)?), ..of(Kind::Graph) }
-            }
+            Rule::graph => AttributeProto {
+                g: Some(self.graph(&first, first.deeper(depth, NESTING_LIMIT)?)?.into()),
+                ..of(Kind::Graph)
+            },
             _ => {
                 let ty = self.ty(&first, depth)?;
                 let name = parts.optional_of(&[Rule::word, Rule::string]).as_ref().map(name).unwrap_or_default();
                 match parts.next().map(|data| tensor(Some(&ty), &first, &data)).transpose()? {
-                    Some(tensor) => AttributeProto { t: Some(TensorProto { name, ..tensor }), ..of(Kind::Tensor) },
+                    Some(tensor) => {
+                        AttributeProto { t: Some(TensorProto { name, ..tensor }.into()), ..of(Kind::Tensor) }
+                    }
                     None => AttributeProto { tp: Some(ty), ..of(Kind::TypeProto) },
                 }
             }

@@ -153,7 +153,11 @@ impl Reader<'_> {
             match part.as_rule() {
                 Rule::operands => node.input = slots(part, |operand| Ok(name(operand)))?,
                 Rule::attributes => {
-                    node.attribute = part.parts().map(|pair| self.attribute(&pair, depth)).try_collect()?
+                    // Attributes are large, so spare room for them would be most of a graph.
+                    node.attribute.reserve_exact(part.parts().count());
+                    for attribute in part.parts() {
+                        node.attribute.push(self.attribute(&attribute, depth)?);
+                    }
                 }
                 _ => node.overload = name(&part),
             }

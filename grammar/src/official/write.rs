@@ -188,8 +188,8 @@ impl Writer {
             };
             write!(f, "{}", word(&attribute.name))?;
             if is_evident { f.write_str(" = ") } else { write!(f, ": {} = ", kind_name(kind)) }?;
-            let graphs = attribute.g.iter().chain(&attribute.graphs).map(|graph| self.subgraph(graph)).format(", ");
-            let tensors = attribute.t.iter().chain(&attribute.tensors).map(tensor).format(", ");
+            let graphs = attribute.subgraphs().map(|graph| self.subgraph(graph)).format(", ");
+            let tensors = attribute.t.as_deref().into_iter().chain(&attribute.tensors).map(tensor).format(", ");
             let types = attribute.tp.iter().chain(&attribute.type_protos).map(ty).format(", ");
             match kind {
                 _ if !attribute.ref_attr_name.is_empty() => write!(f, "@{}", word(&attribute.ref_attr_name)),
@@ -341,11 +341,11 @@ fn quoted(text: impl AsRef<[u8]>) -> impl Display {
 /// A carriage return is escaped so that it is not taken for part of a line ending.
 fn quote(text: &str, f: &mut Formatter) -> fmt::Result {
     f.write_char('"')?;
-    for c in text.chars() {
-        if matches!(c, '"' | '\\' | '\r') {
-            f.write_char('\\')?;
-        }
-        f.write_char(c)?;
+    let mut written = 0;
+    for (position, _) in text.match_indices(['"', '\\', '\r']) {
+        write!(f, "{}\\", &text[written..position])?;
+        written = position;
     }
+    f.write_str(&text[written..])?;
     f.write_char('"')
 }

@@ -55,9 +55,10 @@ pub(super) fn attribute(pair: &Pair, line: u64) -> Result<AttributeProto> {
         Rule::number => AttributeProto { f: Some(real(&value)?), ..of(Kind::Float) },
         Rule::string => AttributeProto { s: Some(string(&value)?), ..of(Kind::String) },
         Rule::bare_list => list(&value)?,
-        Rule::tensor_mark => {
-            AttributeProto { t: Some(placeholder(&parts.required(), &parts.required(), line)?), ..of(Kind::Tensor) }
-        }
+        Rule::tensor_mark => AttributeProto {
+            t: Some(placeholder(&parts.required(), &parts.required(), line)?.into()),
+            ..of(Kind::Tensor)
+        },
         _ => {
             let count = parts.optional(Rule::digits).map(|digits| digits.number("a count")).transpose()?;
             let noun = parts.required();

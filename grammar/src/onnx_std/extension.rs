@@ -123,9 +123,9 @@ fn merge_attribute(attribute: &mut AttributeProto, patch: AttributeProto) {
         return;
     }
     attribute.doc_string = patch.doc_string;
-    attribute.t.iter_mut().zip(patch.t).for_each(|(tensor, patch)| merge_tensor(tensor, patch));
-    let graphs = attribute.g.iter_mut().zip(patch.g).chain(attribute.graphs.iter_mut().zip(patch.graphs));
-    graphs.for_each(|(graph, patch)| merge_graph(graph, patch));
+    attribute.t.iter_mut().zip(patch.t).for_each(|(tensor, patch)| merge_tensor(tensor, *patch));
+    attribute.g.iter_mut().zip(patch.g).for_each(|(graph, patch)| merge_graph(graph, *patch));
+    attribute.graphs.iter_mut().zip(patch.graphs).for_each(|(graph, patch)| merge_graph(graph, patch));
 }
 
 fn merge_tensor(tensor: &mut TensorProto, patch: TensorProto) {
@@ -194,7 +194,7 @@ fn strip_attribute(attribute: &mut AttributeProto) {
         (attribute.ints, attribute.floats, attribute.strings) = Default::default();
     }
     if attribute.r#type() == AttributeType::Tensor {
-        attribute.t.iter_mut().for_each(strip_tensor);
+        attribute.t.as_deref_mut().into_iter().for_each(strip_tensor);
     }
 }
 

@@ -217,7 +217,7 @@ fn attach(node: &mut NodeProto, line: &Line, graph: GraphProto) -> Result<()> {
         let Some(position) = parts.next() else {
             node.attribute.push(AttributeProto {
                 name,
-                g: Some(graph),
+                g: Some(graph.into()),
                 ..AttributeProto::of_kind(AttributeType::Graph)
             });
             return Ok(());

@@ -116,7 +116,7 @@ impl Writer {
         }
         writeln!(self.text, "({})", node.input.iter().map(|operand| name(operand)).format(", "))?;
         for attribute in blocks {
-            for (position, graph) in attribute.g.iter().chain(&attribute.graphs).enumerate() {
+            for (position, graph) in attribute.subgraphs().enumerate() {
                 let subscript = if attribute.g.is_some() { String::new() } else { format!("[{position}]") };
                 write!(self.text, "{indent}{}{subscript} = graph\n{indent}", key(attribute))?;
                 self.graph(graph, indent)?;

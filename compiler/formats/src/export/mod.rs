@@ -58,7 +58,7 @@ impl Exporter {
         let constants = body.initializer.into_iter().map(|tensor| {
             let output = vec![tensor.name.clone()];
             let value = AttributeProto::of_kind(AttributeType::Tensor);
-            let attribute = vec![AttributeProto { name: "value".into(), t: Some(tensor), ..value }];
+            let attribute = vec![AttributeProto { name: "value".into(), t: Some(tensor.into()), ..value }];
             NodeProto { op_type: "Constant".into(), output, attribute, ..NodeProto::default() }
         });
         let defaults = function.attributes.iter().filter_map(|(name, default)| Some((name, default.as_ref()?)));
@@ -165,12 +165,14 @@ impl Exporter {
     ) -> Result<Vec<AttributeProto>, FormatError> {
         let remainders: FxHashMap<_, _> = remainders.iter().map(|remainder| (&remainder.name, remainder)).collect();
         let nothing = AttributeProto::default();
-        let export = |(name, value): (&String, &Attribute)| {
+        // Attributes are large, so spare room for them would be most of a graph.
+        let mut protos = Vec::with_capacity(attributes.size_hint().0);
+        for (name, value) in attributes {
             let remainder = remainders.get(name).copied().unwrap_or(&nothing);
             let proto = self.attribute(value, remainder, captures)?;
-            Ok(AttributeProto { name: name.clone(), doc_string: remainder.doc_string.clone(), ..proto })
-        };
-        attributes.map(export).collect()
+            protos.push(AttributeProto { name: name.clone(), doc_string: remainder.doc_string.clone(), ..proto });
+        }
+        Ok(protos)
     }
 
     fn attribute(
@@ -187,8 +189,8 @@ impl Exporter {
             Attribute::Int(value) => proto.i = Some(*value),
             Attribute::Float(value) => proto.f = Some(*value),
             Attribute::String(value) => proto.s = Some(value.clone()),
-            Attribute::Tensor(value) => proto.t = Some(tensor(value, remainder.t.as_ref())),
-            Attribute::Graph(value) => proto.g = Some(self.subgraph(value, captures)?),
+            Attribute::Tensor(value) => proto.t = Some(tensor(value, remainder.t.as_deref()).into()),
+            Attribute::Graph(value) => proto.g = Some(self.subgraph(value, captures)?.into()),
             Attribute::Type(value) => proto.tp = Some(ty(value, remainder.tp.as_ref())),
             Attribute::Ints(values) => proto.ints = values.clone(),
             Attribute::Floats(values) => proto.floats = values.clone(),
@@ -245,7 +247,7 @@ fn omitted_attribute(placeholder: &Placeholder) -> AttributeProto {
             let dims = ty.shape.iter().map(|size| size.constant_term()).collect();
             let mut tensor = TensorProto { data_type: ty.dtype.code(), dims, ..TensorProto::default() };
             omitted::omit(&mut tensor);
-            AttributeProto { t: Some(tensor), ..AttributeProto::of_kind(AttributeType::Tensor) }
+            AttributeProto { t: Some(tensor.into()), ..AttributeProto::of_kind(AttributeType::Tensor) }
         }
     }
 }
@@ -255,7 +257,7 @@ fn omitted_weight(node: &Node) -> Option<TensorProto> {
     node.details.get::<OmittedInitializer>()?;
     let Op::Onnx(op) = &node.op else { return None };
     let Attribute::Omitted(placeholder) = op.attributes.get("value")? else { return None };
-    omitted_attribute(placeholder).t
+    omitted_attribute(placeholder).t.map(|tensor| *tensor)
 }
 
 fn says_something(info: &ValueInfoProto) -> bool {

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use kiln_graph::{Attribute, Placeholder};
 use kiln_tensor::Tensor;
+use prost::Message;
 
 use super::Importer;
 use super::types::is_representable;
@@ -28,13 +29,13 @@ impl Importer<'_> {
             }
             let remainder = AttributeProto {
                 doc_string: proto.doc_string,
-                t: proto.t.filter(|tensor| *tensor != TensorProto::default()),
+                t: proto.t.filter(|tensor| **tensor != TensorProto::default()),
                 tensors: proto.tensors,
                 tp: proto.tp.filter(|ty| !is_representable(ty)),
                 type_protos: proto.type_protos,
                 ..AttributeProto::default()
             };
-            if remainder != AttributeProto::default() {
+            if remainder.encoded_len() > 0 {
                 protos.push(AttributeProto { name: name.clone(), ..remainder });
             }
             attributes.insert(name, value);
@@ -63,7 +64,7 @@ impl Importer<'_> {
             AttributeType::SparseTensor => {
                 Attribute::Tensor(self.sparse(proto.sparse_tensor.as_mut().ok_or_else(empty)?)?)
             }
-            AttributeType::Graph => Attribute::Graph(self.graph(proto.g.take().ok_or_else(empty)?)?.into()),
+            AttributeType::Graph => Attribute::Graph(self.graph(*proto.g.take().ok_or_else(empty)?)?.into()),
             AttributeType::TypeProto => Attribute::Type(self.ty(proto.tp.as_ref())),
             AttributeType::Floats => Attribute::Floats(take(&mut proto.floats)),
             AttributeType::Ints => Attribute::Ints(take(&mut proto.ints)),
