@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use kiln_graph::{Origin, VerifyError};
-use kiln_tensor::{DType, TensorError};
+use kiln_tensor::{DType, TensorError, repr};
 
 /// Why a file cannot be read or written. Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -119,7 +119,7 @@ pub enum Problem {
     EmptyAttribute(String),
     #[error("{0} is not the code of an element type")]
     ElementType(i32),
-    #[error("the shape {0:?} has a negative size")]
+    #[error("the shape {} has a negative size", repr(.0))]
     NegativeSize(Vec<i64>),
     #[error("{value} does not fit in {dtype}")]
     Range { value: i128, dtype: DType },
@@ -127,7 +127,7 @@ pub enum Problem {
     Segmented,
     #[error(transparent)]
     Tensor(#[from] TensorError),
-    #[error("the values and indices of a sparse tensor do not fit its shape {0:?}")]
+    #[error("the values and indices of a sparse tensor do not fit its shape {}", repr(.0))]
     SparseIndices(Vec<usize>),
     #[error("the sparse tensors would take more than {0} bytes once they are dense")]
     SparseTooLarge(usize),

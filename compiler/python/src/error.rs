@@ -1,6 +1,7 @@
 //! kiln's errors as Python's exceptions.
 
 use kiln::runtime::{RuntimeError, Status};
+use kiln::tensor::repr;
 use pyo3::PyErr;
 use pyo3::exceptions::PyMemoryError;
 
@@ -32,6 +33,6 @@ pub fn raise(error: impl Into<kiln::Error>) -> PyErr {
 
 /// The exception for a name that is not among the model's inputs or outputs, which `kind` tells apart.
 pub fn unknown<'n>(kind: &str, name: &str, known: impl Iterator<Item = &'n String>) -> PyErr {
-    let known = Vec::from_iter(known);
-    exceptions::InvalidArgument::new_err(format!("the model has no {kind} {name:?}; its {kind}s are {known:?}"))
+    let known = repr(Vec::from_iter(known));
+    exceptions::InvalidArgument::new_err(format!("the model has no {kind} {name:?}; its {kind}s are {known}"))
 }

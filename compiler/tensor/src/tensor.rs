@@ -55,7 +55,7 @@ impl Tensor {
     /// # Panics
     /// If their number does not match the shape.
     pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Tensor {
-        assert_eq!(shape.iter().product::<usize>(), elements.len(), "elements for the shape {shape:?}");
+        assert_eq!(shape.iter().product::<usize>(), elements.len(), "elements for the shape {}", crate::repr(shape));
         Tensor { dtype: T::DTYPE, shape: shape.to_vec(), data: Bytes::copy_from_slice(bytemuck::cast_slice(elements)) }
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use kiln_tensor::npy::NpyError;
-use kiln_tensor::{DType, TensorType};
+use kiln_tensor::{DType, TensorType, repr};
 
 /// A result with a [`TvmError`].
 pub type Result<T, E = TvmError> = std::result::Result<T, E>;
@@ -93,7 +93,7 @@ pub enum TvmError {
 
     #[error("wrong element type: a tensor of {found} cannot become an array of {expected}")]
     ElementType { expected: DType, found: DType },
-    #[error("wrong shape: a tensor of shape {shape:?} cannot become an array of rank {rank}")]
+    #[error("wrong shape: a tensor of shape {} cannot become an array of rank {rank}", repr(shape))]
     Shape { rank: usize, shape: Vec<usize> },
 }
 

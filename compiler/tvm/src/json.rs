@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use itertools::{Itertools, izip};
-use kiln_tensor::Dim;
+use kiln_tensor::{Dim, repr};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -160,7 +160,7 @@ fn entries(attrs: &Object, nodes: &[Node]) -> Result<Vec<Entry>> {
         let (dltype, dtype) = known.ok_or_else(|| TvmError::InvalidDltype { place: place.clone(), dltype: name })?;
         let count = dltype.shape(&dims).iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
         if count.is_none_or(|count| count > Dim::LIMIT as usize) {
-            return Err(place.inconsistent(format!("the shape {dims:?} has more than 2^47 elements")));
+            return Err(place.inconsistent(format!("the shape {} has more than 2^47 elements", repr(&dims))));
         }
         Ok(Entry { dltype, dtype, dims, storage })
     };

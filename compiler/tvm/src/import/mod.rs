@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use kiln_graph::expand::ExpandError;
 use kiln_graph::{Attribute, Model, Op, Port, Type, Value, ValueInfo};
-use kiln_tensor::{DType, Dim, Shape, TensorType};
+use kiln_tensor::{DType, Dim, Shape, TensorType, repr};
 
 use crate::graph::{Entry, Kind, Node};
 use crate::{Graph, Params, Place, Result, TvmError};
@@ -107,7 +107,7 @@ fn declared_type(node: &Node) -> Result<Type> {
     let sizes: Vec<i64> = attributes.optional("__shape__")?.unwrap_or_default();
     let count = sizes.iter().try_fold(1i64, |count, &size| count.checked_mul(size.max(1)));
     if count.is_none_or(|count| count > Dim::LIMIT) {
-        return Err(attributes.bad("__shape__", "at most 2^47 elements", format!("{sizes:?}")));
+        return Err(attributes.bad("__shape__", "at most 2^47 elements", repr(&sizes).to_string()));
     }
     let dim = |(axis, &size): (usize, &i64)| {
         if size > 0 { Dim::from(size) } else { Dim::symbol(&format!("{}_{axis}", node.name)) }

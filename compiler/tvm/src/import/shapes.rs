@@ -6,7 +6,7 @@
 use itertools::{Itertools, chain};
 use kiln_graph::Attribute::{self, Int, Ints};
 use kiln_graph::Value;
-use kiln_tensor::Tensor;
+use kiln_tensor::{Tensor, repr};
 
 use super::builder::Builder;
 use crate::Result;
@@ -37,7 +37,7 @@ pub fn pad(b: &mut Builder) -> Result<Value> {
     let ([x], value) = (b.inputs()?, b.get("pad_value", 0.0)?);
     let widths: Vec<i64> = b.attributes.required("pad_width")?;
     if widths.len() % 2 == 1 {
-        return Err(b.attributes.bad("pad_width", "pairs of integers", format!("{widths:?}")));
+        return Err(b.attributes.bad("pad_width", "pairs of integers", repr(&widths).to_string()));
     }
     let (before, after): (Vec<_>, Vec<_>) = widths.into_iter().tuples::<(_, _)>().unzip();
     let operands = [x, b.integers(&[before, after].concat()), b.scalar(value, x)];
@@ -51,7 +51,7 @@ pub fn reshape(b: &mut Builder) -> Result<Value> {
         true => Some(b.integers(&codes)),
         false => coded_shape(b, x, &codes),
     };
-    let bad = || b.attributes.bad("shape", "sizes and the codes 0 to -4", format!("{codes:?}"));
+    let bad = || b.attributes.bad("shape", "sizes and the codes 0 to -4", repr(&codes).to_string());
     let shape = shape.ok_or_else(bad)?;
     Ok(b.apply("Reshape", &[x, shape]))
 }
@@ -102,7 +102,7 @@ pub fn reduce(b: &mut Builder, operator: &str) -> Result<Value> {
 /// The axes of `x` that are not listed: a range that depends on the rank, and the gaps in the list around it.
 fn other_axes(b: &mut Builder, x: Value, listed: &[i64]) -> Result<Value> {
     if !listed.iter().all(|axis| (-AXIS_LIMIT..AXIS_LIMIT).contains(axis)) {
-        return Err(b.attributes.bad("axis", "axes of the input", format!("{listed:?}")));
+        return Err(b.attributes.bad("axis", "axes of the input", repr(&listed).to_string()));
     }
     let (first, last) = listed.iter().fold((0, -1), |(first, last), &axis| (axis.min(first), axis.max(last)));
     let gaps = b.integers(&(first..=last).filter(|axis| !listed.contains(axis)).collect_vec());

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kiln_graph::Attribute::{self, Int, Ints};
 use kiln_graph::Value;
-use kiln_tensor::Tensor;
+use kiln_tensor::{Tensor, repr};
 
 use super::builder::Builder;
 use super::operators::weighted;
@@ -99,7 +99,7 @@ fn pair(b: &mut Builder, name: &'static str, default: Option<i64>) -> Result<Vec
     };
     match numbers.len() {
         count @ (1 | 2) => Ok(numbers.repeat(2 / count)),
-        _ => Err(b.attributes.bad(name, "1 or 2 integers", format!("{numbers:?}"))),
+        _ => Err(b.attributes.bad(name, "1 or 2 integers", repr(&numbers).to_string())),
     }
 }
 
@@ -108,6 +108,6 @@ fn padding(b: &mut Builder) -> Result<Vec<i64>> {
     let numbers = b.get("padding", vec![0])?;
     match numbers.len() {
         count @ (1 | 2 | 4) => Ok(numbers.repeat(4 / count)),
-        _ => Err(b.attributes.bad("padding", "1, 2 or 4 integers", format!("{numbers:?}"))),
+        _ => Err(b.attributes.bad("padding", "1, 2 or 4 integers", repr(&numbers).to_string())),
     }
 }
