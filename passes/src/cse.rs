@@ -5,15 +5,18 @@ use std::collections::BTreeMap;
 use kiln_graph::{Attribute, Graph, Kernel, Node, NodeId, Op, Origin, Rewriter, Routine, Type, Value};
 use kiln_tensor::{DType, Tensor};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::onnx::is_pure;
 
 /// Tensors of more bytes are compared by address, since reading them would page in the whole model.
 const HASHED_BYTES: usize = 4096;
 
+type Operands = SmallVec<[Option<Value>; 2]>;
+
 /// Merges the nodes that apply one operator to the same operands. The first stays, with the origins of all.
 pub fn cse(graph: &Graph) -> Graph {
-    let mut firsts: FxHashMap<(OpKey, Vec<Option<Value>>), NodeId> = FxHashMap::default();
+    let mut firsts: FxHashMap<(OpKey, Operands), NodeId> = FxHashMap::default();
     firsts.reserve(graph.len());
     let mut first_of: Vec<NodeId> = Vec::with_capacity(graph.len());
     let mut canonical: Vec<Value> = Vec::with_capacity(graph.value_count());

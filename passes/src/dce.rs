@@ -61,6 +61,9 @@ fn collect_symbols(graph: &Graph, id: NodeId, symbols: &mut FxHashSet<Symbol>) {
 
 /// The positions among a node's captures that its subgraphs read.
 fn read_captures(node: &Node) -> BTreeSet<usize> {
+    if node.captures.is_empty() {
+        return BTreeSet::new();
+    }
     let inner = node.op.subgraphs().into_iter().flat_map(Graph::nodes);
     inner.filter_map(|(_, node)| if let Op::Capture(slot) = node.op { Some(slot) } else { None }).collect()
 }

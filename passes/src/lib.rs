@@ -2,6 +2,7 @@
 //!
 //! A pass never changes what a model computes, and leaves a graph that the verifier accepts.
 
+mod applied;
 mod cse;
 mod dce;
 mod dot;
@@ -15,9 +16,11 @@ mod pass;
 pub mod pattern;
 mod pipeline;
 mod registry;
+mod rewrite;
 mod simplify;
 mod trim;
 mod varying;
+mod views;
 
 pub use cse::cse;
 pub use dce::dce;

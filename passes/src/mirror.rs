@@ -3,23 +3,21 @@
 
 use itertools::Itertools;
 use kiln_graph::formula::{Contraction, ReduceOp};
-use kiln_graph::{Array, Expr, Formula, Graph, NodeId, Rewriter};
+use kiln_graph::{Expr, Formula, Graph};
 use kiln_tensor::{DType, Dim, Shape, Var};
 
-use crate::simplify::rewrite_formulas;
+use crate::rewrite::{Draft, rewrite_formulas};
 
 /// With fewer taps or filters than this, adding the data takes as long as the products that it saves.
 const FEWEST: usize = 32;
 
 /// Folds each product whose columns are all mirror images of themselves, those of one sign before those of the other.
 pub fn mirror(graph: &Graph) -> Graph {
-    let is_narrow = |formula: &Formula| !formula.shape().iter().any(|size| size.as_usize() >= Some(FEWEST));
-    let is_settled = |formula: &Formula| is_narrow(formula) || Contraction::readings(formula).is_empty();
-    rewrite_formulas(graph, is_settled, |rewriter, id, formula| {
-        let mut readings = Contraction::readings(&formula).into_iter();
-        let found = readings.find_map(|product| Some((Symmetry::of(&rewriter.new, &product)?, product)));
-        let folded = found.map(|(symmetry, product)| symmetry.fold(rewriter, id, &formula, &product));
-        rewriter.compute(id, folded.unwrap_or(formula))
+    rewrite_formulas(graph, Formula::reduces, |draft, formula| {
+        let mut readings = Contraction::readings(formula).into_iter();
+        let (symmetry, product) = readings.find_map(|product| Some((Symmetry::of(draft, &product)?, product)))?;
+        let folded = symmetry.fold(draft, formula, &product);
+        Some(draft.compute(folded))
     })
 }
 
@@ -31,12 +29,11 @@ struct Symmetry {
 }
 
 impl Symmetry {
-    fn of(graph: &Graph, product: &Contraction) -> Option<Symmetry> {
+    fn of(draft: &Draft, product: &Contraction) -> Option<Symmetry> {
         let ([tap], [column], []) = (&product.depth[..], &product.columns[..], &product.batch[..]) else { return None };
         let [taps, columns] = [tap, column].map(|var| var.extent.as_usize().filter(|&count| count >= FEWEST));
         let (taps, columns, (_, offset)) = (taps?, columns?, product.right.as_flat_load()?);
-        let weights =
-            graph.constant(product.right.as_load()?.0.value()).filter(|weights| weights.dtype() == DType::F32)?;
+        let weights = draft.weights(product.right.as_load()?.0).filter(|weights| weights.dtype() == DType::F32)?;
         let start = offset.replace_vars(&[(tap.clone(), Dim::ZERO), (column.clone(), Dim::ZERO)]);
         let [start, down, across] =
             [start.as_usize()?, offset.stride(tap)?.as_usize()?, offset.stride(column)?.as_usize()?];
@@ -56,7 +53,7 @@ impl Symmetry {
     }
 
     /// Adds a folded product for each group, and gives the formula with those in the place of its sum.
-    fn fold(&self, rewriter: &mut Rewriter, like: NodeId, formula: &Formula, product: &Contraction) -> Formula {
+    fn fold(&self, draft: &mut Draft, formula: &Formula, product: &Contraction) -> Formula {
         let (tap, column) = (&product.depth[0], &product.columns[0]);
         let axis = column.id as usize;
         let mut sums: Option<Expr> = None;
@@ -80,7 +77,7 @@ impl Symmetry {
             });
             let mut index = formula.index();
             index[axis] = column.index() - first;
-            let element = Array::new(rewriter.compute(like, group.clone()).index(), group.ty()).at(&index);
+            let element = draft.compute(group).at(&index);
             sums = Some(match sums {
                 Some(earlier) => Expr::guard([Dim::from(first) - 1 - column.index()], earlier, element),
                 None => element,

@@ -5,12 +5,13 @@ use std::fmt;
 
 use kiln_graph::expand::ExpandError;
 use kiln_graph::{Graph, Model, Origin, VerifyError};
+use kiln_tensor::repr;
 
 /// Why a pipeline stopped, or could not be put together.
 #[derive(Debug, thiserror::Error)]
 pub enum PassError {
     /// No pass is registered under a name.
-    #[error("there is no pass named {name:?}; there are {}", known.join(", "))]
+    #[error("there is no pass named {name:?}; there are {}", repr(known))]
     #[allow(missing_docs)]
     Unknown { name: String, known: Vec<String> },
     /// A node has no meaning, or none that kiln knows.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use kiln_tensor::{Printer, Repr, Tensor};
+use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -93,18 +94,14 @@ impl Node {
     /// A nameless node with no omitted operand.
     pub fn new(op: Op, operands: impl IntoIterator<Item = Value>) -> Node {
         let operands = operands.into_iter().map(Some).collect();
-        Node { name: "".into(), op, operands, captures: Vec::new(), origins: Vec::new(), details: Details::default() }
+        let (name, details) = Default::default();
+        Node { name, op, operands, captures: Vec::new(), origins: Vec::new(), details }
     }
 
     /// A kernel of one formula over the graph's values.
     pub fn compute(formula: Formula) -> Node {
-        Node::fused(0, Vec::new(), formula)
-    }
-
-    /// A kernel that shares `rows` leading axes with `stages`, which stand in for the values they are paired with.
-    pub fn fused(rows: usize, stages: Vec<(Value, Formula)>, result: Formula) -> Node {
-        let (kernel, operands) = Kernel::over_values(rows, stages, result);
-        Node::new(Op::Kernel(kernel), operands)
+        let (kernel, operands) = Kernel::gather(0, &[], &formula);
+        Node::new(Op::Kernel(kernel), operands.into_iter().map(Value))
     }
 
     /// The same node, remembering where it came from.
@@ -250,6 +247,11 @@ impl Graph {
     /// The node that defines a value.
     pub fn producer(&self, value: Value) -> NodeId {
         self.values[value.0].0
+    }
+
+    /// The distinct nodes whose results this one reads, latest first.
+    pub fn producers(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.dag.neighbors_directed(node.0, Direction::Incoming).map(NodeId)
     }
 
     /// The distinct nodes that read a result of this one, latest first.

@@ -1,41 +1,47 @@
 //! Formulas that run as one unit.
 
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 use itertools::Itertools;
 use kiln_tensor::Symbol;
 use rustc_hash::FxBuildHasher;
 
-use crate::{Array, Formula, Value};
+use crate::{Array, Expr, Formula};
 
 /// A sequence of formulas, of which only the last is stored whole.
 ///
 /// All stages share their first [`rows`](Kernel::rows) axes, and read earlier stages only in their own row. So a
 /// schedule may take a few rows through every stage while they are in cache.
 ///
-/// An array's id is a slot: the operands come first, then the stages.
+/// An array's id is a slot: the operands come first, then the stages. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     operands: usize,
     rows: usize,
-    stages: Vec<Formula>,
+    stages: Arc<[Formula]>,
 }
 
 impl Kernel {
     /// A kernel from formulas over slots, if there is at least one.
     pub fn new(operands: usize, rows: usize, stages: Vec<Formula>) -> Option<Kernel> {
-        (!stages.is_empty()).then_some(Kernel { operands, rows, stages })
+        (!stages.is_empty()).then(|| Kernel { operands, rows, stages: stages.into() })
     }
 
-    /// A kernel from formulas over the values of a graph, and the values that are its operands.
-    pub(crate) fn over_values(rows: usize, stages: Vec<(Value, Formula)>, result: Formula) -> (Kernel, Vec<Value>) {
-        let (local, mut stages): (Vec<Value>, Vec<Formula>) = stages.into_iter().unzip();
-        stages.push(result);
-        let read = stages.iter().flat_map(Formula::arrays).map(|array| array.value());
-        let mut slots: IndexSet<Value, FxBuildHasher> = read.filter(|value| !local.contains(value)).collect();
-        let operands: Vec<Value> = slots.iter().copied().collect();
+    /// A kernel from formulas over arrays with any ids, and the id of each of its operands. Each of the `earlier`
+    /// stages defines the array whose id it is paired with.
+    pub fn gather(rows: usize, earlier: &[(usize, Formula)], result: &Formula) -> (Kernel, Vec<usize>) {
+        let (local, stages) =
+            (earlier.iter().map(|(id, _)| *id), earlier.iter().map(|(_, stage)| stage).chain([result]));
+        let mut slots = IndexSet::<usize, FxBuildHasher>::default();
+        let operand = |part: &Expr| Some(part.as_load()?.0.id()).filter(|id| !local.clone().contains(id));
+        stages.clone().for_each(|stage| stage.body().for_each(|part| slots.extend(operand(part))));
+        let operands: Vec<usize> = slots.iter().copied().collect();
         slots.extend(local);
-        let slot = |id| slots.get_index_of(&Value(id)).expect("every array has a slot");
-        let stages = stages.iter().map(|stage| stage.renumber_arrays(slot)).collect();
+        let slot = |id| slots.get_index_of(&id).expect("every array has a slot");
+        let is_in_place = slots.iter().copied().eq(0..slots.len());
+        let stages =
+            stages.map(|stage| if is_in_place { stage.clone() } else { stage.renumber_arrays(slot) }).collect();
         (Kernel { operands: operands.len(), rows, stages }, operands)
     }
 

@@ -1,5 +1,6 @@
 //! The graph IR, at both of its levels: ONNX operators, and the few core operators that they expand into.
 
+mod allowance;
 mod attribute;
 mod control;
 mod details;
@@ -8,6 +9,7 @@ mod fact;
 pub mod formula;
 mod graph;
 mod kernel;
+pub mod limits;
 pub mod lower;
 mod model;
 mod op;
@@ -19,6 +21,7 @@ mod types;
 mod verify;
 mod visitor;
 
+pub use allowance::{Allowance, Unevaluated};
 pub use attribute::{Attribute, Placeholder};
 pub use control::{If, Loop};
 pub use details::Details;

@@ -1,6 +1,6 @@
 //! The one way to change a graph: copy it, node by node, in linear time.
 
-use crate::{Formula, Graph, Node, NodeId, Port, Value, ValueInfo};
+use crate::{Formula, Graph, Node, NodeId, Port, Type, Value, ValueInfo};
 
 /// Builds a new graph from an old one. Each old node, in order, is kept, replaced or left out.
 pub struct Rewriter<'g> {
@@ -53,9 +53,14 @@ impl<'g> Rewriter<'g> {
 
     /// Adds a formula over new values, with the name and origins of an old node.
     pub fn compute(&mut self, like: NodeId, formula: Formula) -> Value {
+        let ty = formula.ty();
+        self.add_like(like, Node::compute(formula), ty)
+    }
+
+    /// Adds a node over new values that has one result, with the name and origins of an old node.
+    pub fn add_like(&mut self, like: NodeId, node: Node, ty: impl Into<Type>) -> Value {
         let name = self.old.results(like).next().map(|value| self.old[value].name.clone()).unwrap_or_default();
-        let info = ValueInfo::new(name, formula.ty());
-        self.new.add(Node::compute(formula).with_origins(self.old[like].origins.clone()), [info])[0]
+        self.new.add(Node { origins: self.old[like].origins.clone(), ..node }, [ValueInfo::new(name, ty)])[0]
     }
 
     /// The new graph, with the old one's outputs.

@@ -4,8 +4,7 @@ mod onnx;
 mod plan;
 
 use itertools::Itertools;
-use kiln_graph::lower::evaluate;
-use kiln_graph::{Graph, Model, Node, NodeId, Op, Rewriter, Value, ValueInfo};
+use kiln_graph::{Allowance, Graph, Model, Node, NodeId, Op, Rewriter, Value, ValueInfo};
 use kiln_tensor::{Tensor, TensorType};
 
 use crate::pass::rewrite_all;
@@ -15,16 +14,17 @@ use plan::Action;
 ///
 /// A large result is folded only if it is no larger than the constants it comes from, or is the weight of a product
 /// or a convolution. A view of a large constant is never copied, since weights are packed straight from the file.
-/// A node whose evaluation fails stays, to fail when the model runs.
+/// A node that would exceed the model's [`Allowance`] stays, and so does one that fails, to fail when the model runs.
 pub fn fold(model: &mut Model) {
-    let without_shapes = onnx::fold_shapes(model);
+    let allowance = Allowance::of(model);
+    let without_shapes = onnx::fold_shapes(model, &allowance);
     let original = std::mem::take(&mut model.graph);
     let mut graph = without_shapes.unwrap_or(original);
-    rewrite_all(&mut graph, &|graph| fold_graph(graph, model));
+    rewrite_all(&mut graph, &|graph| fold_graph(graph, model, &allowance));
     model.graph = graph;
 }
 
-fn fold_graph(graph: &Graph, model: &Model) -> Graph {
+fn fold_graph(graph: &Graph, model: &Model, allowance: &Allowance) -> Graph {
     let mut unread: Vec<usize> = graph.nodes().map(|(id, _)| graph.users(id).count()).collect();
     for port in &graph.outputs {
         unread[graph.producer(port.value).index()] += 1;
@@ -38,9 +38,9 @@ fn fold_graph(graph: &Graph, model: &Model) -> Graph {
     for ((id, node), action) in graph.nodes().zip(plan::actions(graph)) {
         let results = match &node.op {
             Op::Constant(tensor) => Some(vec![tensor.clone()]),
-            Op::Onnx(_) => onnx::evaluate(model, graph, id, |value| folder.tensors[value.index()].clone()),
+            Op::Onnx(_) => onnx::evaluate(model, allowance, graph, id, |value| folder.tensors[value.index()].clone()),
             _ if action == Action::Keep => None,
-            _ => folder.evaluate(id),
+            _ => folder.evaluate(id, allowance),
         };
         if results.is_none() || action == Action::Borrow {
             folder.keep(id);
@@ -48,7 +48,7 @@ fn fold_graph(graph: &Graph, model: &Model) -> Graph {
         for (value, tensor) in graph.results(id).zip(results.into_iter().flatten()) {
             folder.tensors[value.index()] = Some(tensor);
         }
-        folder.release_inputs(node);
+        folder.release_inputs(id);
     }
     graph.outputs.iter().for_each(|port| folder.write_constant(port.value));
     folder.rewriter.finish()
@@ -76,7 +76,7 @@ struct Folder<'g> {
 }
 
 impl Folder<'_> {
-    fn evaluate(&self, id: NodeId) -> Option<Vec<Tensor>> {
+    fn evaluate(&self, id: NodeId, allowance: &Allowance) -> Option<Vec<Tensor>> {
         let (graph, node) = (self.rewriter.old, &self.rewriter.old[id]);
         let known = |value: Value| self.tensors[value.index()].as_ref();
         let operands: Vec<&Tensor> = node.inputs().map(known).collect::<Option<_>>()?;
@@ -84,7 +84,7 @@ impl Folder<'_> {
         let types: Vec<TensorType> = types.collect::<Option<_>>()?;
         match plan::reshaped(node) {
             Some(source) => Some(vec![known(source)?.reshaped(types[0].shape.to_static()?).ok()?]),
-            None => evaluate(&node.op, &operands, &types).ok(),
+            None => allowance.evaluate(&node.op, &operands, &types).ok(),
         }
     }
 
@@ -107,9 +107,9 @@ impl Folder<'_> {
         self.rewriter.forward(id, constants);
     }
 
-    fn release_inputs(&mut self, node: &Node) {
+    fn release_inputs(&mut self, id: NodeId) {
         let graph = self.rewriter.old;
-        for producer in node.inputs().map(|value| graph.producer(value)).sorted().dedup() {
+        for producer in graph.producers(id) {
             self.unread[producer.index()] -= 1;
             if self.unread[producer.index()] == 0 {
                 graph.results(producer).for_each(|value| self.tensors[value.index()] = None);

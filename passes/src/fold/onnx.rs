@@ -2,7 +2,7 @@
 
 use kiln_graph::expand::{expand, infer};
 use kiln_graph::ops::{ShapeOf, SizeOf};
-use kiln_graph::{Graph, Model, Node, NodeId, Op, Port, Rewriter, Value, ValueInfo, Visitor};
+use kiln_graph::{Allowance, Graph, Model, Node, NodeId, Op, Port, Rewriter, Value, ValueInfo, Visitor};
 use kiln_tensor::Tensor;
 use rustc_hash::FxHashSet;
 
@@ -11,16 +11,17 @@ use crate::onnx::is_pure;
 /// The results of an ONNX node, if its operands are `known` and the results are worth holding.
 pub(super) fn evaluate(
     model: &Model,
+    allowance: &Allowance,
     graph: &Graph,
     id: NodeId,
     known: impl Fn(Value) -> Option<Tensor>,
 ) -> Option<Vec<Tensor>> {
-    evaluate_alone(model, graph, id, |value, alone| Some(alone.add_constant("operand", known(value)?)))
+    evaluate_alone(model, allowance, graph, id, |value, alone| Some(alone.add_constant("operand", known(value)?)))
 }
 
 /// The main graph with constants for the `Shape` and `Size` nodes whose results shape inference decides, if it has
 /// such nodes and its shapes check.
-pub(super) fn fold_shapes(model: &Model) -> Option<Graph> {
+pub(super) fn fold_shapes(model: &Model, allowance: &Allowance) -> Option<Graph> {
     let graph = &model.graph;
     let mut readers = ShapeReaders::default();
     graph.accept(&mut readers);
@@ -30,7 +31,7 @@ pub(super) fn fold_shapes(model: &Model) -> Option<Graph> {
     };
     let mut rewriter = Rewriter::new(graph);
     for (id, node) in graph.nodes() {
-        let folded = readers.0.contains(&id).then(|| evaluate_alone(model, graph, id, add_input)).flatten();
+        let folded = readers.0.contains(&id).then(|| evaluate_alone(model, allowance, graph, id, add_input)).flatten();
         match folded.as_deref().zip(graph.results(id).next()) {
             Some(([tensor], value)) => {
                 let constant = super::add_constant(&mut rewriter.new, &graph[value], node, tensor.clone());
@@ -59,6 +60,7 @@ impl Visitor for ShapeReaders {
 /// Expands and folds a model of the one node, to which `add_operand` adds what stands for each operand.
 fn evaluate_alone(
     model: &Model,
+    allowance: &Allowance,
     graph: &Graph,
     id: NodeId,
     add_operand: impl Fn(Value, &mut Graph) -> Option<Value>,
@@ -82,6 +84,6 @@ fn evaluate_alone(
     let alone = Model { ir_version: model.ir_version, opsets: model.opsets.clone(), graph: alone, ..Model::default() };
     // A sequence or an optional expands into tensors, but no constant can take its place.
     let expanded = expand(&alone).ok().filter(|graph| graph.bundles.is_empty())?;
-    let folded = super::fold_graph(&expanded, &alone);
+    let folded = super::fold_graph(&expanded, &alone, allowance);
     folded.outputs.iter().map(|port| folded.constant(port.value).cloned()).collect()
 }

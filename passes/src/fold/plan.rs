@@ -1,5 +1,7 @@
 //! Which core nodes are worth folding.
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
 use kiln_graph::{Array, Expr, Formula, Graph, Node, NodeId, Op, Value};
 
@@ -21,13 +23,12 @@ pub(super) enum Action {
 
 /// The action for each node.
 pub(super) fn actions(graph: &Graph) -> Vec<Action> {
-    let weights = weights(graph);
+    let weights = LazyCell::new(|| weights(graph));
     // For each node that depends on constants alone, the bytes that the model must hold to have its results.
     let mut held: Vec<Option<usize>> = Vec::with_capacity(graph.len());
     let mut actions = vec![Action::Keep; graph.len()];
     for (id, node) in graph.nodes() {
-        let sources = node.inputs().map(|value| graph.producer(value)).sorted().dedup();
-        let source_bytes: Option<usize> = sources.map(|source| held[source.index()]).sum();
+        let source_bytes: Option<usize> = graph.producers(id).map(|source| held[source.index()]).sum();
         held.push(match (&node.op, source_bytes.and_then(|held| Some((held, computed_bytes(graph, id)?)))) {
             (Op::Constant(tensor), _) => Some(tensor.bytes().len()),
             (_, Some((source_bytes, bytes))) => {

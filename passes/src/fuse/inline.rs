@@ -3,18 +3,19 @@
 use itertools::Itertools;
 use kiln_graph::formula::{Contraction, Kind};
 use kiln_graph::lower::{Assignment, merging};
-use kiln_graph::{Expr, Formula, Value};
+use kiln_graph::{Expr, Formula};
 use kiln_tensor::{Dim, Var};
 
 use super::obstacle::Obstacle;
-use crate::simplify::has_small_indices;
+use crate::views::has_small_indices;
 
-/// `consumer` with `producer` in the place of `value`, if that repeats no work and spoils no schedule.
-pub fn merge(consumer: &Formula, value: Value, producer: &Formula) -> Result<Formula, Obstacle> {
-    let parts = consumer.body().parts();
-    let loads = parts.iter().filter_map(|part| Some((part, part.as_load()?)));
-    let sites = loads.filter(|(_, (array, _))| array.value() == value);
-    let (site, (_, index)) = sites.exactly_one().map_err(|_| Obstacle::SeveralLoads)?;
+/// `consumer` with `producer` in the place of the array `id`, if that repeats no work and spoils no schedule.
+pub fn merge(consumer: &Formula, id: usize, producer: &Formula) -> Result<Formula, Obstacle> {
+    let mut sites = Vec::new();
+    consumer.body().for_each(|part| {
+        sites.extend(part.as_load().filter(|(array, _)| array.id() == id).map(|(_, index)| (part, index)))
+    });
+    let (site, index) = sites.into_iter().all_equal_value().map_err(|_| Obstacle::SeveralLoads)?;
     if producer.body().reduces() {
         check_epilogue(consumer, site, producer)?;
     } else if !is_padding(producer) {
@@ -31,9 +32,10 @@ fn check_epilogue(consumer: &Formula, site: &Expr, producer: &Formula) -> Result
     Obstacle::TwoReductions.unless(!consumer.body().reduces())?;
     let in_order = site.as_flat_load().is_some_and(|(_, offset)| offset == consumer.shape().offset(&consumer.index()));
     Obstacle::Reordered.unless(in_order && consumer.shape().count() == producer.shape().count())?;
-    let conditional =
-        |part: &Expr| matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.parts().contains(site);
-    Obstacle::Conditional.unless(!consumer.body().parts().iter().any(conditional))
+    let conditional = |part: &Expr| {
+        matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.any(|inner| inner == site)
+    };
+    Obstacle::Conditional.unless(!consumer.body().any(conditional))
 }
 
 /// Padding costs a window no more than its own bounds do.
@@ -43,13 +45,16 @@ fn is_padding(producer: &Formula) -> bool {
 
 /// How many times a schedule evaluates one part of a formula.
 fn evaluations(formula: &Formula, site: &Expr) -> Dim {
-    let holds_site = |part: &Expr| part.parts().contains(site);
+    let holds_site = |part: &Expr| part.any(|inner| inner == site);
     // The factors of a product are packed before they are multiplied.
     if let Some(product) = Contraction::of(formula)
         && let Ok(factor) =
             [&product.left, &product.right].into_iter().filter(|factor| holds_site(factor)).exactly_one()
     {
         return Var::count(&factor.free_vars());
+    }
+    if !formula.body().reduces() {
+        return formula.shape().count();
     }
     let loops = formula
         .body()

@@ -8,15 +8,21 @@ mod inline;
 mod obstacle;
 mod products;
 mod rows;
+mod traits;
 
 use std::collections::BTreeSet;
 use std::mem;
+use std::rc::Rc;
 
-use kiln_graph::{Array, Formula, Graph, Model, Node, NodeId, Origin, Rewriter, Value};
+use kiln_graph::{Array, Expr, Formula, Graph, Model, Node, NodeId, Origin, Rewriter, Value};
+use kiln_tensor::Tensor;
 
+use crate::applied::{Applied, Memo, Numbering};
 use crate::pass::rewrite_all;
 use crate::{Pass, PassError, Remark};
 use obstacle::{Obstacle, Refusal};
+use rows::{Group, Kernels, Stage};
+use traits::Traits;
 
 /// The most parts in a merged formula. It bounds the depth of recursion, and keeps fusing a long chain linear.
 const LARGEST: usize = 128;
@@ -48,7 +54,7 @@ pub fn fuse(graph: &Graph) -> Graph {
     let mut rewriter = Rewriter::new(graph);
     for ((id, _), entry) in graph.nodes().zip(Fusion::of(graph).entries) {
         match entry.kernel {
-            Some(kernel) => rewriter.replace(id, rewriter.translate(kernel)),
+            Some(kernel) => rewriter.replace(id, rewriter.translate(*kernel)),
             None if entry.is_absorbed => {}
             None => rewriter.keep(id),
         }
@@ -58,12 +64,10 @@ pub fn fuse(graph: &Graph) -> Graph {
 
 /// A node's part in the fusion so far.
 struct Entry {
-    /// None once it has gone into another node, and for what is not a formula.
-    formula: Option<Formula>,
-    /// No fewer than its formula's parts, or else [`LARGEST`]. Counting them at each merge would take most of the time.
+    /// None once it has gone into another node, and for what is not a formula. It may no longer read every operand.
+    applied: Option<Applied>,
+    /// The number of its formula's parts, or [`LARGEST`] if that is less.
     parts: usize,
-    /// What its formula reads, and perhaps what it no longer does.
-    operands: BTreeSet<Value>,
     origins: Vec<Origin>,
     users: BTreeSet<NodeId>,
     is_output: bool,
@@ -71,30 +75,39 @@ struct Entry {
     /// Why it has not gone into another node.
     refusal: Refusal,
     /// The kernel that ends in it, once that is complete.
-    kernel: Option<Node>,
+    kernel: Option<Box<Node>>,
 }
+
+/// Each merged formula with the number of its parts, by the consumer, the number of the array and its producer.
+type Merges = Memo<(Applied<usize>, usize, Formula), Result<(Formula, usize), Obstacle>>;
 
 struct Fusion<'g> {
     graph: &'g Graph,
     entries: Vec<Entry>,
+    merges: Merges,
+    traits: Memo<Formula, Rc<Traits>>,
+    kernels: Kernels,
 }
 
 impl<'g> Fusion<'g> {
     fn of(graph: &'g Graph) -> Fusion<'g> {
-        let entry = |(id, node): (NodeId, &Node)| Entry {
-            formula: node.formula(),
-            parts: LARGEST,
-            operands: node.inputs().collect(),
-            origins: node.origins.clone(),
-            users: graph.users(id).collect(),
-            is_output: false,
-            is_absorbed: false,
-            refusal: Refusal::default(),
-            kernel: None,
+        let entry = |(id, node): (NodeId, &Node)| {
+            let applied = Applied::of(node);
+            Entry {
+                parts: applied.as_ref().map_or(LARGEST, |applied| count_parts(&applied.formula)),
+                applied,
+                origins: node.origins.clone(),
+                users: graph.users(id).collect(),
+                is_output: false,
+                is_absorbed: false,
+                refusal: Refusal::default(),
+                kernel: None,
+            }
         };
         let mut entries: Vec<Entry> = graph.nodes().map(entry).collect();
         graph.outputs.iter().for_each(|port| entries[graph.producer(port.value).index()].is_output = true);
-        let mut fusion = Fusion { graph, entries };
+        let (merges, traits, kernels) = Default::default();
+        let mut fusion = Fusion { graph, entries, merges, traits, kernels };
         graph.nodes().for_each(|(id, _)| fusion.inline_producers(id));
         graph.nodes().rev().for_each(|(id, _)| fusion.entries[id.index()].kernel = fusion.gather_stages(id));
         fusion
@@ -110,21 +123,6 @@ impl<'g> Fusion<'g> {
         self.graph.nodes().zip(&self.entries).filter_map(remark).collect()
     }
 
-    /// Tries a step on the formula of a value, which nothing but `user` may need. None if it has no formula.
-    fn attempt<T>(
-        &self,
-        value: Value,
-        user: NodeId,
-        step: impl FnOnce(&Formula) -> Result<T, Obstacle>,
-    ) -> Option<Result<T, Obstacle>> {
-        let entry = &self.entries[self.graph.producer(value).index()];
-        entry.formula.as_ref().map(|formula| {
-            Obstacle::Output.unless(!entry.is_output)?;
-            Obstacle::Shared(entry.users.len()).unless(entry.users.iter().all(|&id| id == user))?;
-            step(formula)
-        })
-    }
-
     fn refusal(&mut self, value: Value) -> &mut Refusal {
         &mut self.entries[self.graph.producer(value).index()].refusal
     }
@@ -133,82 +131,144 @@ impl<'g> Fusion<'g> {
     fn absorb(&mut self, user: NodeId, value: Value) {
         let producer = self.graph.producer(value);
         let entry = &mut self.entries[producer.index()];
-        (entry.formula, entry.is_absorbed) = (None, true);
-        let (operands, mut origins) = (mem::take(&mut entry.operands), mem::take(&mut entry.origins));
-        for &operand in &operands {
+        entry.is_absorbed = true;
+        let (applied, mut origins) = (entry.applied.take(), mem::take(&mut entry.origins));
+        for operand in applied.into_iter().flat_map(|applied| applied.operands) {
             let users = &mut self.entries[self.graph.producer(operand).index()].users;
             users.remove(&producer);
             users.insert(user);
         }
         let entry = &mut self.entries[user.index()];
-        entry.operands.remove(&value);
-        entry.operands.extend(operands);
         origins.append(&mut entry.origins);
         entry.origins = origins;
     }
 
     fn inline_producers(&mut self, user: NodeId) {
-        while let Some((value, merged)) = self.next_merge(user) {
-            self.entries[user.index()].formula = Some(merged);
+        let Some(mut consumer) = self.entries[user.index()].applied.take() else { return };
+        while let Some((value, merged, parts)) = self.next_merge(user, &consumer) {
+            (consumer, self.entries[user.index()].parts) = (merged, parts);
             self.absorb(user, value);
         }
-        let formula_of = |array: &Array| self.entries[self.graph.producer(array.value()).index()].formula.as_ref();
-        let formula = self.entries[user.index()].formula.as_ref();
-        if let Some(cheaper) = formula.and_then(|formula| products::cheapen(self.graph, formula, formula_of)) {
-            let entry = &mut self.entries[user.index()];
-            (entry.formula, entry.parts) = (Some(cheaper), LARGEST);
+        if let Some(cheaper) = self.cheapen(&consumer) {
+            (self.entries[user.index()].parts, consumer.formula) = (count_parts(&cheaper), cheaper);
         }
+        self.entries[user.index()].applied = Some(consumer);
     }
 
-    /// A value that can be inlined into a node's formula, and the formula that this gives.
-    fn next_merge(&mut self, user: NodeId) -> Option<(Value, Formula)> {
-        let consumer = self.entries[user.index()].formula.clone()?;
+    /// A value that can be inlined into a node's formula, the formula that this gives, and the number of its parts.
+    fn next_merge(&mut self, user: NodeId, consumer: &Applied) -> Option<(Value, Applied, usize)> {
+        let mut candidates = consumer.operands.clone();
+        candidates.sort_unstable();
         // The latest first: of two products that are added, the earlier is then finished before the later begins.
-        let candidates = self.entries[user.index()].operands.clone();
         candidates.into_iter().rev().find_map(|value| {
+            let entry = &self.entries[self.graph.producer(value).index()];
             // Its reader has only grown since.
-            if self.refusal(value).inlining == Some(Obstacle::TooLarge(LARGEST)) {
+            if entry.refusal.inlining == Some(Obstacle::TooLarge(LARGEST)) {
                 return None;
             }
-            let parts = self.parts_together([user, self.graph.producer(value)])?;
-            let merged = self.attempt(value, user, |producer| {
-                Obstacle::TooLarge(LARGEST).unless(parts <= LARGEST)?;
-                inline::merge(&consumer, value, producer)
+            let merged = entry.attempt(user, |producer| {
+                Obstacle::TooLarge(LARGEST).unless(self.entries[user.index()].parts + entry.parts <= LARGEST)?;
+                merge(&mut self.merges, consumer, value, producer)
             })?;
-            let merged = merged.inspect_err(|&obstacle| self.refusal(value).inlining = Some(obstacle)).ok()?;
-            self.entries[user.index()].parts = parts;
-            Some((value, merged))
+            let (merged, parts) = merged.inspect_err(|&obstacle| self.refusal(value).inlining = Some(obstacle)).ok()?;
+            Some((value, merged, parts))
         })
     }
 
-    /// No fewer than the parts of two nodes' formulas, and more than [`LARGEST`] only if they are.
-    fn parts_together(&mut self, nodes: [NodeId; 2]) -> Option<usize> {
-        let [a, b] = self.entries.get_disjoint_mut(nodes.map(NodeId::index)).ok()?;
-        let mut total = a.parts + b.parts;
-        for (formula, parts) in [(a.formula.as_ref()?, &mut a.parts), (b.formula.as_ref()?, &mut b.parts)] {
-            if total > LARGEST {
-                let exact = formula.body().count_parts(LARGEST);
-                total = total - mem::replace(parts, exact) + exact;
-            }
-        }
-        Some(total)
+    fn cheapen(&mut self, applied: &Applied) -> Option<Formula> {
+        applied.formula.reduces().then_some(())?;
+        let traits = traits_of(&mut self.traits, &applied.formula);
+        let (product, _) = traits.product.as_deref()?;
+        let mut around = Neighbours { fusion: self, numbering: Numbering::default() };
+        around.numbering.number_all(applied);
+        products::cheapen(&applied.formula, product, &mut around)
     }
 
     /// The kernel that ends in this node, if it still has a formula.
-    fn gather_stages(&mut self, root: NodeId) -> Option<Node> {
-        let result = self.entries[root.index()].formula.take()?;
-        let mut candidates: BTreeSet<Value> = result.arrays().iter().map(|array| array.value()).collect();
-        let mut group = rows::Group::new(self.graph, result);
-        while let Some(value) = candidates.pop_last() {
-            match self.attempt(value, root, |stage| group.admit(value, stage).map(|()| stage.arrays())) {
-                Some(Ok(arrays)) => {
-                    candidates.extend(arrays.iter().map(|array| array.value()));
-                    self.absorb(root, value);
-                }
+    fn gather_stages(&mut self, root: NodeId) -> Option<Box<Node>> {
+        let result = self.entries[root.index()].applied.take()?;
+        let (graph, node) = (self.graph, &self.graph[root]);
+        let has_formula = |&value: &Value| self.entries[graph.producer(value).index()].applied.is_some();
+        if !result.operands.iter().any(has_formula) && result.is_all_of(node) {
+            return Some(node.clone().into());
+        }
+        let mut group = Group::new(self.graph, stage(&mut self.traits, result));
+        while let Some(candidate @ (value, _)) = group.next_candidate() {
+            let admit = |applied: &Applied| group.admit(candidate, || stage(&mut self.traits, applied.clone()));
+            match self.entries[self.graph.producer(value).index()].attempt(root, admit) {
+                Some(Ok(())) => self.absorb(root, value),
                 Some(Err(obstacle)) => self.refusal(value).staging = Some(obstacle),
                 None => {}
             }
         }
-        Some(group.into_node().with_origins(mem::take(&mut self.entries[root.index()].origins)))
+        Some(group.into_node(&mut self.kernels).with_origins(mem::take(&mut self.entries[root.index()].origins)).into())
+    }
+}
+
+impl Entry {
+    /// Tries a step on its formula, which nothing but `user` may need. None if it has no formula.
+    fn attempt<T>(
+        &self,
+        user: NodeId,
+        step: impl FnOnce(&Applied) -> Result<T, Obstacle>,
+    ) -> Option<Result<T, Obstacle>> {
+        self.applied.as_ref().map(|applied| {
+            Obstacle::Output.unless(!self.is_output)?;
+            Obstacle::Shared(self.users.len()).unless(self.users.iter().all(|&id| id == user))?;
+            step(applied)
+        })
+    }
+}
+
+/// `consumer` with `producer` in the place of `value`, and the number of parts in that.
+fn merge(
+    merges: &mut Merges,
+    consumer: &Applied,
+    value: Value,
+    producer: &Applied,
+) -> Result<(Applied, usize), Obstacle> {
+    // The producer may be the end of a long chain, so it keeps its slots. The slot that vanishes comes last.
+    let mut numbering = Numbering::default();
+    let producer = numbering.number_all(producer).formula;
+    consumer.operands.iter().filter(|&&operand| operand != value).for_each(|&operand| _ = numbering.number(operand));
+    let operands = numbering.values().collect();
+    let key = (numbering.number_all(consumer), numbering.number(value), producer);
+    let merged = merges.get(key, |(consumer, id, producer)| {
+        let merged = inline::merge(&consumer.over_numbers(), *id, producer)?;
+        let parts = count_parts(&merged);
+        Ok((merged, parts))
+    });
+    merged.clone().map(|(formula, parts)| (Applied { formula, operands }, parts))
+}
+
+fn count_parts(formula: &Formula) -> usize {
+    formula.body().count_parts(LARGEST)
+}
+
+fn traits_of(known: &mut Memo<Formula, Rc<Traits>>, formula: &Formula) -> Rc<Traits> {
+    known.get(formula.clone(), |formula| Traits::of(formula).into()).clone()
+}
+
+fn stage(known: &mut Memo<Formula, Rc<Traits>>, applied: Applied) -> Stage {
+    Stage { traits: traits_of(known, &applied.formula), applied }
+}
+
+/// The formulas around one, over arrays that are numbered on from its slots.
+struct Neighbours<'f> {
+    fusion: &'f Fusion<'f>,
+    numbering: Numbering,
+}
+
+impl products::Surroundings for Neighbours<'_> {
+    fn definition(&mut self, load: &Expr) -> Option<Expr> {
+        let (array, index) = load.as_load()?;
+        let producer = self.fusion.graph.producer(self.numbering.value(array.id()));
+        Some(
+            self.numbering.number_all(self.fusion.entries[producer.index()].applied.as_ref()?).over_numbers().at(index),
+        )
+    }
+
+    fn constant(&self, array: &Array) -> Option<&Tensor> {
+        self.fusion.graph.constant(self.numbering.value(array.id()))
     }
 }

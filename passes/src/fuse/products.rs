@@ -1,29 +1,32 @@
 //! Algebra on products whose prologues have been inlined.
 
 use kiln_graph::formula::{Contraction, Kind, MapOp, ReduceOp};
-use kiln_graph::{Array, Expr, Formula, Graph};
-use kiln_tensor::{DType, Dim, Var};
+use kiln_graph::{Array, Expr, Formula};
+use kiln_tensor::{DType, Dim, Tensor, Var};
 
-/// A formula with the same value that does less work. `formula_of` gives what defines an array.
-pub fn cheapen<'f>(
-    graph: &Graph,
-    formula: &Formula,
-    formula_of: impl Fn(&Array) -> Option<&'f Formula>,
-) -> Option<Formula> {
-    let product = Contraction::of(formula)?;
-    let sum = divide_last(&product, formula_of).or_else(|| select_row(graph, &product))?;
+/// The operands of a formula, and theirs in turn.
+pub trait Surroundings {
+    /// The element that a load reads, if a formula defines its array.
+    fn definition(&mut self, load: &Expr) -> Option<Expr>;
+
+    /// The elements of an array, if it is a constant.
+    fn constant(&self, array: &Array) -> Option<&Tensor>;
+}
+
+/// A formula with the same value as one that is this product, and that does less work.
+pub fn cheapen(formula: &Formula, product: &Contraction, around: &mut impl Surroundings) -> Option<Formula> {
+    let sum = divide_last(product, around).or_else(|| select_row(product, around))?;
     Some(formula.map_body(|body| body.replace(&product.sum, &sum)))
 }
 
 /// Divides by a softmax's total once for each result, and not for each weight. Weights of at most 1 cannot overflow the
 /// sum much sooner than their shares would.
-fn divide_last<'f>(product: &Contraction, formula_of: impl Fn(&Array) -> Option<&'f Formula>) -> Option<Expr> {
+fn divide_last(product: &Contraction, around: &mut impl Surroundings) -> Option<Expr> {
     let [weight, total] = product.left.as_map(MapOp::Div)? else { return None };
-    let definition = |element: &Expr| element.as_load().and_then(|(array, index)| Some(formula_of(array)?.at(index)));
-    let combines = |whole: &Expr, op: ReduceOp, term: &Expr| {
-        definition(whole).is_some_and(|whole| reduces(&whole, op, term, &product.depth))
+    let exponential = around.definition(weight)?;
+    let mut combines = |whole: &Expr, op: ReduceOp, term: &Expr| {
+        around.definition(whole).is_some_and(|whole| reduces(&whole, op, term, &product.depth))
     };
-    let exponential = definition(weight)?;
     let [score, shift] = exponential.as_map(MapOp::Exp)?[0].as_map(MapOp::Sub)? else { return None };
     let applies = combines(shift, ReduceOp::Max, score)
         && combines(total, ReduceOp::Sum, weight)
@@ -47,13 +50,13 @@ fn reduces(whole: &Expr, wanted: ReduceOp, term: &Expr, vars: &[Var]) -> bool {
 }
 
 /// A one-hot row times a finite matrix is a row of the matrix, or zero.
-fn select_row(graph: &Graph, product: &Contraction) -> Option<Expr> {
+fn select_row(product: &Contraction, around: &impl Surroundings) -> Option<Expr> {
     let [var] = &product.depth[..] else { return None };
     let [a, b] = product.left.as_map(MapOp::Cast)?[0].as_map(MapOp::Eq)? else { return None };
     let (counter, class) = if a.depends_on(var) { (a, b) } else { (b, a) };
-    let matrix = graph.constant(product.right.as_load()?.0.value())?;
+    let matrix = around.constant(product.right.as_load()?.0)?;
     if class.depends_on(var)
-        || !counts(graph, counter, var)
+        || !counts(around, counter, var)
         || !matrix.to_f64s()?.iter().all(|weight| weight.is_finite())
     {
         return None;
@@ -65,10 +68,10 @@ fn select_row(graph: &Graph, product: &Contraction) -> Option<Expr> {
 }
 
 /// Whether an expression is a constant whose element at `var` is `var`.
-fn counts(graph: &Graph, counter: &Expr, var: &Var) -> bool {
+fn counts(around: &impl Surroundings, counter: &Expr, var: &Var) -> bool {
     let elements = || {
         let (array, _) = counter.as_load().filter(|(array, index)| array.shape().offset(index) == var.index())?;
-        graph.constant(array.value()).filter(|tensor| Dim::from(tensor.len()) == var.extent)?.to_f64s()
+        around.constant(array).filter(|tensor| Dim::from(tensor.len()) == var.extent)?.to_f64s()
     };
     elements()
         .is_some_and(|elements| elements.iter().enumerate().all(|(position, &element)| element == position as f64))

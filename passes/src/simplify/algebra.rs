@@ -2,12 +2,13 @@
 
 use kiln_graph::Expr;
 use kiln_graph::formula::{Kind, MapOp};
+use smallvec::SmallVec;
 
 /// A simpler form of an expression whose parts are already simple.
 pub fn simplify(expr: &Expr) -> Option<Expr> {
     let Kind::Map { op, args } = expr.kind() else { return None };
     let dtype = expr.dtype();
-    let numbers: Vec<Option<f64>> = args.iter().map(Expr::as_number).collect();
+    let numbers: SmallVec<[Option<f64>; 3]> = args.iter().map(Expr::as_number).collect();
     // Only -0 leaves every float as it is when added, and only +0 when subtracted.
     let is_zero =
         |number: f64, negative: bool| number == 0.0 && (!dtype.is_float() || number.is_sign_negative() == negative);

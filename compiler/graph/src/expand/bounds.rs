@@ -1,25 +1,48 @@
 //! What operators require of sizes, and what follows from it.
 
+use std::fmt::Display;
+
 use kiln_tensor::{Atom, Dim, repr};
 use rustc_hash::FxHashMap;
 
 use super::{Builder, Result, ensure, invalid};
 use crate::{Array, Fact, Relation};
 
-/// The facts so far, as the least value of each polynomial without a constant term.
-#[derive(Clone, Default)]
-pub(super) struct Bounds(FxHashMap<Dim, i64>);
+/// What follows from the facts so far.
+#[derive(Default)]
+pub(super) struct Bounds {
+    /// The least value of each polynomial without a constant term.
+    least: FxHashMap<Dim, i64>,
+    /// Each change, with the bound that it replaced.
+    history: Vec<(Dim, Option<i64>)>,
+}
 
 impl Bounds {
+    /// The number of changes so far.
+    pub(super) fn mark(&self) -> usize {
+        self.history.len()
+    }
+
+    /// Takes back the changes since a mark.
+    pub(super) fn restore(&mut self, mark: usize) {
+        for (terms, earlier) in self.history.drain(mark..).rev() {
+            match earlier {
+                Some(least) => self.least.insert(terms, least),
+                None => self.least.remove(&terms),
+            };
+        }
+    }
+
     fn learn(&mut self, lesser: &Dim, greater: &Dim) {
         if let Some((terms, needed)) = Bounds::normalise(lesser, greater) {
-            self.0.entry(terms).and_modify(|least| *least = needed.max(*least)).or_insert(needed);
+            let least = self.least.get(&terms).map_or(needed, |&least| least.max(needed));
+            self.history.push((terms.clone(), self.least.insert(terms, least)));
         }
     }
 
     fn implies(&self, lesser: &Dim, greater: &Dim) -> bool {
         Bounds::normalise(lesser, greater)
-            .is_some_and(|(terms, needed)| self.0.get(&terms).is_some_and(|&least| least >= needed))
+            .is_some_and(|(terms, needed)| self.least.get(&terms).is_some_and(|&least| least >= needed))
     }
 
     /// `lesser <= greater` as `terms >= constant`.
@@ -61,7 +84,7 @@ impl Builder<'_> {
     }
 
     /// Requires a relation: now if it can be decided, and otherwise of each run. `problem` says what its failure means.
-    pub fn require(&mut self, left: Dim, relation: Relation, right: Dim, problem: &str) -> Result<()> {
+    pub fn require(&mut self, left: Dim, relation: Relation, right: Dim, problem: impl Display) -> Result<()> {
         let proved = match relation {
             Relation::AtMost => self.proves_at_most(&left, &right),
             Relation::Equal | Relation::BroadcastsTo => self.proves_equal(&left, &right),
@@ -69,7 +92,7 @@ impl Builder<'_> {
         if proved {
             return Ok(());
         }
-        let message = self.origins.first().map_or(problem.into(), |origin| format!("{origin}: {problem}"));
+        let message = self.origins.first().map_or_else(|| problem.to_string(), |origin| format!("{origin}: {problem}"));
         let fact = Fact { left, relation, right, message: message.into() };
         if let Some(holds) = fact.decide() {
             return if holds { Ok(()) } else { Err(invalid!("{problem}: {}", negation(&fact))) };
@@ -90,12 +113,17 @@ impl Builder<'_> {
     }
 
     /// Requires `lesser <= greater`.
-    pub fn require_at_most(&mut self, lesser: impl Into<Dim>, greater: impl Into<Dim>, problem: &str) -> Result<()> {
+    pub fn require_at_most(
+        &mut self,
+        lesser: impl Into<Dim>,
+        greater: impl Into<Dim>,
+        problem: impl Display,
+    ) -> Result<()> {
         self.require(lesser.into(), Relation::AtMost, greater.into(), problem)
     }
 
     /// Requires two sizes to be equal, and gives the simpler.
-    pub fn require_equal(&mut self, a: impl Into<Dim>, b: impl Into<Dim>, problem: &str) -> Result<Dim> {
+    pub fn require_equal(&mut self, a: impl Into<Dim>, b: impl Into<Dim>, problem: impl Display) -> Result<Dim> {
         let (a, b) = (a.into(), b.into());
         let size = simpler(&a, &b).clone();
         self.require(a, Relation::Equal, b, problem).map(|()| size)

@@ -55,17 +55,17 @@ impl Builder<'_> {
 
     /// Requires one shape to broadcast to another.
     pub fn stretch(&mut self, from: &[Dim], to: &[Dim]) -> Result<Stretch> {
-        let problem = || format!("the shape {} does not broadcast to {}", repr(from), repr(to));
-        ensure!(from.len() <= to.len(), "{}", problem());
+        let problem = format_args!("the shape {} does not broadcast to {}", repr(from), repr(to));
+        ensure!(from.len() <= to.len(), "{problem}");
         let stride = |(size, target): (&Dim, &Dim)| {
             if size == target {
                 Ok(Dim::ONE)
             } else if self.proves_equal(size, &Dim::ONE) {
                 Ok(Dim::ZERO)
             } else if self.broadcast_only_if_equal(size, target) || self.never_one(size) {
-                self.require_equal(size, target, &problem()).map(|_| Dim::ONE)
+                self.require_equal(size, target, problem).map(|_| Dim::ONE)
             } else {
-                self.require(size.clone(), Relation::BroadcastsTo, target.clone(), &problem())?;
+                self.require(size.clone(), Relation::BroadcastsTo, target.clone(), problem)?;
                 Ok((size - 1).minimum(1))
             }
         };

@@ -3,22 +3,21 @@
 use std::sync::Arc;
 
 use kiln_tensor::{Dim, Shape, Tensor, TensorType};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bounds::Bounds;
 use super::constants::Constants;
 use super::container::Container;
 use super::infer::Typing;
+use super::intricate::check_intricacy;
 use super::known::Known;
 use super::ranks::{Choices, LowerRanks};
 use super::sizes::Symbols;
 use super::walk::{OnUnknown, Scope};
 use super::{Result, ensure};
 use crate::formula::FormulaError;
-use crate::{Array, Expr, Formula, Graph, Model, Node, Op, Origin, Port, Routine, Value, ValueInfo};
-
-/// The most axes that a tensor may have.
-pub const MAX_RANK: usize = 16;
+use crate::limits::MAX_RANK;
+use crate::{Array, Expr, Formula, Graph, Kernel, Model, Node, Op, Origin, Port, Routine, Value, ValueInfo};
 
 /// The graph of core operators being built, with what is known of its values.
 ///
@@ -28,7 +27,11 @@ pub struct Builder<'m> {
     pub(super) scope: Scope<'m>,
     pub(super) origins: Vec<Origin>,
     pub(super) name: Arc<str>,
+    /// How many nodes of subgraphs and functions have been expanded, and how many may be.
     pub(super) inlined: usize,
+    pub(super) most_inlined: usize,
+    /// The distinct kernels so far. Each is checked once, and shared by the nodes that apply it.
+    kernels: FxHashSet<Kernel>,
     seeds: i64,
     pub(super) bounds: Bounds,
     pub(super) known: Known,
@@ -48,10 +51,12 @@ impl<'m> Builder<'m> {
             origins: Vec::new(),
             name: "".into(),
             inlined: 0,
+            most_inlined: 0,
+            kernels: FxHashSet::default(),
             seeds: 0,
             bounds: Bounds::default(),
             known: Known::default(),
-            constants: Constants::default(),
+            constants: Constants::of(model),
             symbols: Symbols::of(&model.graph),
             containers: FxHashMap::default(),
             choices: Choices::default(),
@@ -94,8 +99,20 @@ impl<'m> Builder<'m> {
         let shape = shape.into();
         self.check_shape(&shape)?;
         let formula = Formula::new(shape, element);
-        formula.check()?;
-        self.add_formula(formula)
+        let node = self.checked(&formula)?;
+        self.add_formula(&formula, node)
+    }
+
+    /// The node that computes a formula, if that is well formed.
+    fn checked(&mut self, formula: &Formula) -> Result<Node> {
+        let (mut kernel, operands) = Kernel::gather(0, &[], formula);
+        if let Some(earlier) = self.kernels.get(&kernel) {
+            kernel = earlier.clone();
+        } else {
+            formula.check()?;
+            self.kernels.insert(kernel.clone());
+        }
+        Ok(Node::new(Op::Kernel(kernel), operands.into_iter().map(Value)))
     }
 
     /// The tensor of rank 0 with this element.
@@ -124,6 +141,7 @@ impl<'m> Builder<'m> {
     /// Checks that a tensor may have this shape.
     pub fn check_shape(&mut self, shape: &Shape) -> Result<()> {
         ensure!(shape.len() <= MAX_RANK, "a tensor of rank {} has more than {MAX_RANK} axes", shape.len());
+        check_intricacy(shape)?;
         let least_count = shape.iter().map(|size| size.interval().0.max(1)).fold(1, i128::saturating_mul);
         ensure!(least_count <= Dim::LIMIT.into(), "a tensor of shape {shape} has more than 2^47 elements");
         shape.iter().try_for_each(|size| self.require_at_most(0, size, "a size is negative"))

@@ -6,20 +6,29 @@ use itertools::Itertools;
 use kiln_tensor::{Tensor, TensorType};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::sizes::check_entries;
 use super::{Builder, OpError, Result, invalid};
-use crate::{Array, Graph, NodeId, Op, Value, lower};
+use crate::limits::Excess;
+use crate::{Allowance, Array, Graph, Model, NodeId, Op, Unevaluated, Value};
 
 /// The most elements in a tensor that is computed only to learn an operator's argument.
 const MAX_COMPUTED: usize = 1 << 24;
 
 /// The values that can be computed at compile time, and those that have been.
-#[derive(Clone, Default)]
 pub(super) struct Constants {
     computable: FxHashSet<Value>,
     computed: FxHashMap<Value, Tensor>,
+    allowance: Allowance,
+    /// The values that turned out to cost more than the allowance.
+    too_costly: FxHashSet<Value>,
 }
 
 impl Constants {
+    pub(super) fn of(model: &Model) -> Constants {
+        let (computable, computed, too_costly) = Default::default();
+        Constants { computable, computed, allowance: Allowance::of(model), too_costly }
+    }
+
     /// Takes note of the results of a new node.
     pub(super) fn note(&mut self, graph: &Graph, results: &[Value]) {
         let Some(&first) = results.first() else { return };
@@ -46,6 +55,7 @@ impl Constants {
     pub(super) fn forget(&mut self, value: Value) {
         self.computable.remove(&value);
         self.computed.remove(&value);
+        self.too_costly.remove(&value);
     }
 
     fn get<'c>(&'c self, graph: &'c Graph, value: Value) -> Option<&'c Tensor> {
@@ -72,8 +82,15 @@ impl Builder<'_> {
         for id in ancestors(graph, array.value(), |value| constants.get(graph, value).is_none()) {
             let operands: Vec<&Tensor> = graph[id].inputs().map(|v| constants.get(graph, v)).collect::<Option<_>>()?;
             let types: Vec<TensorType> = graph.results(id).filter_map(|v| graph[v].ty.as_tensor().cloned()).collect();
-            let results = lower::evaluate(&graph[id].op, &operands, &types).ok()?;
-            constants.computed.extend(graph.results(id).zip(results));
+            match constants.allowance.evaluate(&graph[id].op, &operands, &types) {
+                Ok(results) => constants.computed.extend(graph.results(id).zip(results)),
+                Err(cause) => {
+                    // Otherwise each later node that depends on it would try again.
+                    constants.computable.remove(&array.value());
+                    constants.too_costly.extend((cause == Unevaluated::TooCostly).then_some(array.value()));
+                    return None;
+                }
+            }
         }
         constants.get(graph, array.value()).cloned()
     }
@@ -88,6 +105,7 @@ impl Builder<'_> {
         if array.shape().count() == 0 {
             return Ok(Vec::new());
         }
+        check_entries(array.shape().count().as_usize().unwrap_or(0), what)?;
         let elements = self.required_value(array, what)?.to_i64s();
         elements.ok_or_else(|| invalid!("{what} must be integers, not {}", array.dtype()))
     }
@@ -105,8 +123,12 @@ impl Builder<'_> {
     /// The error for the operand called `what`, which is not known at compile time and has to be.
     pub fn needs_constant(&self, array: &Array, what: &str) -> OpError {
         let graph = &self.graph;
-        let nodes = ancestors(graph, array.value(), |_| true).into_iter();
-        let inputs = nodes.filter(|&id| matches!(graph[id].op, Op::Input { .. })).flat_map(|id| graph.results(id));
+        let nodes = ancestors(graph, array.value(), |_| true);
+        if self.constants.too_costly.iter().any(|&value| nodes.contains(&graph.producer(value))) {
+            return Excess::Folding(what.into()).into();
+        }
+        let inputs =
+            nodes.into_iter().filter(|&id| matches!(graph[id].op, Op::Input { .. })).flat_map(|id| graph.results(id));
         OpError::NeedsConstant { what: what.into(), inputs: inputs.map(|value| graph[value].name.clone()).collect() }
     }
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use kiln_tensor::{TensorError, repr};
 
 use crate::formula::FormulaError;
+use crate::limits::Excess;
 use crate::{Origin, Type};
 
 /// The result of expanding one operator.
@@ -103,6 +104,8 @@ pub enum OpError {
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
+    Limit(#[from] Excess),
+    #[error(transparent)]
     Formula(#[from] FormulaError),
     #[error(transparent)]
     Tensor(#[from] TensorError),
@@ -133,6 +136,7 @@ impl OpError {
             OpError::Formula(error) => matches!(error, FormulaError::Incomputable(_)),
             OpError::NotATensor { found, .. } => matches!(found, Type::Unknown | Type::Unranked(_)),
             OpError::Unsupported
+            | OpError::Limit(Excess::Folding(_))
             | OpError::OmittedAttribute(_)
             | OpError::UnreadAttribute(_)
             | OpError::NeedsConstant { .. }

@@ -48,11 +48,11 @@ impl Builder<'_> {
         })
     }
 
-    /// Adds a checked formula. One whose elements are all known no longer reads its operands.
-    pub(super) fn add_formula(&mut self, formula: Formula) -> Result<Array> {
+    /// Adds the node of a checked formula. One whose elements are all known no longer reads its operands.
+    pub(super) fn add_formula(&mut self, formula: &Formula, node: Node) -> Result<Array> {
         let ty = formula.ty();
         let Some(indices) = ty.dtype.integer_range().and_then(|_| few_indices(&ty.shape)) else {
-            return Ok(self.add_array(Node::compute(formula), ty));
+            return Ok(self.add_array(node, ty));
         };
         let elements = indices.iter().map(|index| self.known(&formula.at(index))).collect_vec();
         let all: Option<Vec<Dim>> = elements.iter().cloned().collect();
@@ -60,8 +60,8 @@ impl Builder<'_> {
             return Ok(self.constant(tensor));
         }
         let listed = |all: Vec<Dim>| Formula::new(&ty.shape, |i| Expr::table(&ty.shape.offset(i), &all).cast(ty.dtype));
-        let formula = all.map_or(formula, listed);
-        let array = self.add_array(Node::compute(formula), ty);
+        let node = all.map(listed).map_or(node, Node::compute);
+        let array = self.add_array(node, ty);
         self.known.0.insert(array.value(), elements);
         Ok(array)
     }

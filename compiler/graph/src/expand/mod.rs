@@ -12,7 +12,9 @@ mod constants;
 mod container;
 mod custom;
 mod error;
+mod functions;
 mod infer;
+mod intricate;
 mod known;
 mod ranks;
 mod repeat;
@@ -26,7 +28,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 pub use broadcast::{Stretch, Stretched};
-pub use builder::{Builder, MAX_RANK};
+pub use builder::Builder;
 pub use call::{Call, Expand, Results};
 pub use custom::Expansions;
 pub use error::{ExpandError, OpError, Result, Unsupported};
@@ -36,10 +38,12 @@ pub use repeat::{Iteration, Repeated};
 pub use sequence::{Packed, Sequence};
 pub use views::{axes, axis, replaced, spliced};
 
+pub use crate::limits::MAX_RANK;
 use crate::ops::Operator;
 use crate::ops::ml::class_table;
 use crate::{Graph, Model, Op};
-use walk::{Functions, OnUnknown};
+use functions::Functions;
+use walk::OnUnknown;
 
 /// The newest version of the default domain that kiln knows.
 pub const LATEST_OPSET: i64 = 29;

@@ -2,25 +2,24 @@
 
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
 use kiln_tensor::{DType, Dim, Symbol};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::bounds::is_signed;
 use super::{Builder, Result, ensure};
+use crate::limits::{Excess, MAX_ENTRIES};
 use crate::{Array, Expr, Graph, Node, Op};
 
-/// The most entries in a list that is taken apart at compile time.
-const MAX_ENTRIES: usize = 1 << 16;
-
 /// The symbols of the graph being built.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Symbols {
     /// The names in use.
     taken: FxHashSet<Arc<str>>,
     /// The symbol bound to each expression, signed or not.
-    bound: FxHashMap<(Expr, bool), Symbol>,
+    bound: IndexMap<(Expr, bool), Symbol, FxBuildHasher>,
     /// The pairs of sizes of which the first is already required to broadcast to the second.
-    pub(super) broadcasts: FxHashSet<(Dim, Dim)>,
+    pub(super) broadcasts: IndexSet<(Dim, Dim), FxBuildHasher>,
 }
 
 impl Symbols {
@@ -32,15 +31,21 @@ impl Symbols {
         Symbols { taken: symbols.chain(bound).map(|symbol| symbol.name).collect(), ..Symbols::default() }
     }
 
-    /// All but the names in use.
-    pub(super) fn without_names(&self) -> Symbols {
-        Symbols { taken: FxHashSet::default(), bound: self.bound.clone(), broadcasts: self.broadcasts.clone() }
+    /// How much it holds besides names.
+    pub(super) fn mark(&self) -> [usize; 2] {
+        [self.bound.len(), self.broadcasts.len()]
     }
 
-    /// Goes back to an earlier state, except that names stay in use.
-    pub(super) fn restore(&mut self, earlier: &Symbols) {
-        *self = Symbols { taken: std::mem::take(&mut self.taken), ..earlier.clone() };
+    /// Goes back to a mark, except that names stay in use.
+    pub(super) fn restore(&mut self, [bound, broadcasts]: [usize; 2]) {
+        self.bound.truncate(bound);
+        self.broadcasts.truncate(broadcasts);
     }
+}
+
+/// Checks that the list called `what` is short enough to take apart.
+pub(super) fn check_entries(length: usize, what: &str) -> Result<(), Excess> {
+    if length <= MAX_ENTRIES { Ok(()) } else { Err(Excess::Entries { what: what.into(), length }) }
 }
 
 impl Builder<'_> {
@@ -81,13 +86,13 @@ impl Builder<'_> {
         ensure!(list.dtype().is_integer() && list.rank() <= 1, "{what} must be a list of integers, not {}", list.ty());
         let length = list.shape().count().as_usize();
         let length = length.ok_or_else(|| self.needs_constant(list, &format!("the length of {what}")))?;
-        ensure!(length <= MAX_ENTRIES, "{what} has {length} entries");
+        check_entries(length, what)?;
         Ok((0..length).map(|offset| list.at(&list.shape().index(&offset.into())).cast(DType::I64)).collect())
     }
 
     /// The element of the operand called `what`, which must have exactly one.
     pub fn only_element(&mut self, array: &Array, what: &str) -> Result<Expr> {
-        self.require_equal(array.shape().count(), 1, &format!("{what} must have one element"))?;
+        self.require_equal(array.shape().count(), 1, format_args!("{what} must have one element"))?;
         Ok(array.at(&vec![Dim::ZERO; array.rank()]))
     }
 
@@ -102,7 +107,8 @@ impl Builder<'_> {
         self.elements(list, what)?.iter().map(|element| self.checked_size(element, &problem)).collect()
     }
 
-    fn bind(&mut self, value: Expr, signed: bool) -> Result<Dim> {
+    /// A run-time symbol for an `int64`, unless it is a constant.
+    pub(super) fn bind(&mut self, value: Expr, signed: bool) -> Result<Dim> {
         let key = (self.source(value), signed);
         if let Some(symbol) = self.symbols.bound.get(&key) {
             return Ok(symbol.clone().into());

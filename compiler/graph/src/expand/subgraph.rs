@@ -9,9 +9,7 @@ use kiln_tensor::Symbol;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Builder;
-use super::bounds::Bounds;
 use super::constants::ancestors;
-use super::sizes::Symbols;
 use crate::{Array, Graph, Node, NodeId, Op, Port, Value, ValueInfo};
 
 /// A point in the expansion.
@@ -19,14 +17,14 @@ pub(super) struct Mark {
     nodes: usize,
     facts: usize,
     typings: usize,
-    bounds: Bounds,
-    symbols: Symbols,
+    bounds: usize,
+    symbols: [usize; 2],
 }
 
 impl Builder<'_> {
     pub(super) fn mark(&self) -> Mark {
         let (nodes, facts, typings) = (self.graph.len(), self.graph.facts.len(), self.typings.len());
-        Mark { nodes, facts, typings, bounds: self.bounds.clone(), symbols: self.symbols.without_names() }
+        Mark { nodes, facts, typings, bounds: self.bounds.mark(), symbols: self.symbols.mark() }
     }
 
     /// Forgets all that was added or learnt since a mark. The names of symbols stay taken.
@@ -47,8 +45,8 @@ impl Builder<'_> {
         }
         self.graph.truncate(mark.nodes);
         self.graph.facts.truncate(mark.facts);
-        self.bounds = mark.bounds.clone();
-        self.symbols.restore(&mark.symbols);
+        self.bounds.restore(mark.bounds);
+        self.symbols.restore(mark.symbols);
     }
 
     /// The symbols that the nodes since a mark bind.

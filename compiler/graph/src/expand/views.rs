@@ -64,8 +64,8 @@ impl Builder<'_> {
             return Ok(x.clone());
         }
         self.check_shape(&new)?;
-        let problem = format!("the shapes {old} and {new} have different numbers of elements");
-        self.require_equal(old.count(), new.count(), &problem)?;
+        let problem = format_args!("the shapes {old} and {new} have different numbers of elements");
+        self.require_equal(old.count(), new.count(), problem)?;
         let leading = old.iter().zip(new.iter()).take_while(|(a, b)| a == b).count();
         let trailing = old[leading..].iter().rev().zip(new[leading..].iter().rev()).take_while(|(a, b)| a == b).count();
         let (from, to) = (leading..old.len() - trailing, leading..new.len() - trailing);
@@ -111,10 +111,10 @@ impl Builder<'_> {
         let mut shape = replaced(first.shape(), axis, 0);
         let mut starts = Vec::new();
         for part in parts {
-            let problem = format!("{} and {} cannot be joined along axis {axis}", first.ty(), part.ty());
+            let problem = format_args!("{} and {} cannot be joined along axis {axis}", first.ty(), part.ty());
             ensure!(part.rank() == first.rank() && part.dtype() == first.dtype(), "{problem}");
             for other in (0..shape.len()).filter(|&other| other != axis) {
-                shape[other] = self.require_equal(&shape[other], &part.shape()[other], &problem)?;
+                shape[other] = self.require_equal(&shape[other], &part.shape()[other], problem)?;
             }
             starts.push(shape[axis].clone());
             shape[axis] = &shape[axis] + &part.shape()[axis];

@@ -5,16 +5,13 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
+use super::functions::Functions;
 use super::{Builder, Call, ExpandError, LATEST_OPSET, OpError, Result, ensure, invalid};
+use crate::limits::{Excess, MAX_DEPTH, most_expansions};
 use crate::ops::{Attributes, Operator};
 use crate::{Attribute, Function, Graph, Model, Node, OnnxOp, Op, Port, Value, ValueInfo};
 
-/// How deeply functions and subgraphs may nest.
-const MAX_DEPTH: usize = 64;
-/// How many nodes may be inlined in all. Functions that each call the next twice would otherwise never end.
-const MAX_INLINED: usize = 1 << 20;
 /// The first version of ONNX's IR in which a caller may override an initializer.
 const OVERRIDABLE_SINCE: i64 = 4;
 
@@ -23,20 +20,6 @@ const OVERRIDABLE_SINCE: i64 = 4;
 pub(super) enum OnUnknown {
     Fail,
     TrustHints,
-}
-
-/// The functions of a model, by domain, name and overload.
-pub(super) struct Functions<'m>(FxHashMap<(&'m str, &'m str, &'m str), &'m Function>);
-
-impl<'m> Functions<'m> {
-    pub(super) fn of(model: &'m Model) -> Functions<'m> {
-        Functions(model.functions.iter().map(|f| (f.key(), f)).collect())
-    }
-
-    pub(super) fn get(&self, op: &OnnxOp) -> Option<&'m Function> {
-        let by_name: &FxHashMap<(&str, &str, &str), &'m Function> = &self.0;
-        by_name.get(&(&*op.domain, &*op.op_type, &*op.overload)).copied()
-    }
 }
 
 /// Where in the model the expansion is.
@@ -90,6 +73,7 @@ impl Builder<'_> {
     /// Expands the main graph, and gives the new value for each of its own.
     pub(super) fn walk_model(&mut self) -> Result<Vec<Option<Value>>, ExpandError> {
         let graph = &self.scope.model.graph;
+        self.most_inlined = most_expansions(self.scope.functions.count_nodes(graph)?);
         let attempt = |b: &mut Self| {
             let values = b.walk(graph, None, &[])?;
             for (old, new) in graph.outputs.iter().filter_map(|port| Some((port.value, values[port.value.index()]?))) {
@@ -106,9 +90,13 @@ impl Builder<'_> {
         inputs: &[Option<Value>],
         captures: &[Value],
     ) -> Result<Vec<Option<Value>>> {
-        ensure!(self.scope.depth < MAX_DEPTH, "functions and subgraphs nest more than {MAX_DEPTH} deep");
+        if self.scope.depth == MAX_DEPTH {
+            return Err(Excess::Depth.into());
+        }
         self.inlined += graph.len() + 1;
-        ensure!(self.inlined <= MAX_INLINED, "functions and subgraphs expand to more than {MAX_INLINED} nodes");
+        if self.inlined > self.most_inlined {
+            return Err(Excess::Expansions(self.most_inlined).into());
+        }
         let most = graph.inputs().count();
         ensure!(inputs.len() <= most, "{:?} takes {most} inputs, not {}", graph.name, inputs.len());
         let caller = (self.origins.clone(), self.name.clone());
@@ -212,7 +200,7 @@ impl Builder<'_> {
             }
         };
         call.check_all_read()?;
-        Ok(results.0.into_iter().map(Some).collect())
+        results.0.into_iter().map(|value| self.abbreviate(value).map(Some)).collect()
     }
 }
 
@@ -226,8 +214,9 @@ impl<'m> Builder<'m> {
         if let Some(name) = op.attributes.keys().find(|name| !function.attributes.contains_key(*name)) {
             return Err(OpError::UnreadAttribute(name.clone()));
         }
-        let recurs = self.scope.calls.iter().any(|(caller, _)| std::ptr::eq(*caller, function));
-        ensure!(!recurs, "the function {:?} calls itself", op.op_type);
+        if self.scope.calls.iter().any(|(caller, _)| std::ptr::eq(*caller, function)) {
+            return Err(Excess::Recursion(op.op_type.clone()).into());
+        }
         self.scope.calls.push((function, Rc::new(op.attributes.clone())));
         let values = self.walk_inside(&function.body, operands, &[]);
         self.scope.calls.pop();

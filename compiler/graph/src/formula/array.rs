@@ -52,7 +52,7 @@ impl Array {
 
     /// The element at an index, which must be in range wherever it is evaluated.
     pub fn at(&self, index: &[Dim]) -> Expr {
-        Expr::intern(self.dtype(), Kind::Load { array: self.clone(), index: index.to_vec() })
+        Expr::new(self.dtype(), Kind::Load { array: self.clone(), index: index.to_vec() })
     }
 
     /// The element at an index, or `fill` if that is out of range.

@@ -25,13 +25,17 @@ pub enum FormulaError {
 impl Formula {
     /// Checks that it is well typed and has no free variable.
     pub fn check(&self) -> Result<(), FormulaError> {
-        self.body().borrowed_parts().into_iter().try_for_each(check_types)?;
-        let axes = self.axes();
-        self.body()
-            .free_vars()
-            .into_iter()
-            .find(|var| !axes.contains(var))
-            .map_or(Ok(()), |var| Err(FormulaError::Unbound(var)))
+        let (mut types, axes) = (Ok(()), self.axes());
+        self.body().any(|part| {
+            types = check_types(part);
+            types.is_err()
+        });
+        let is_no_axis = &mut |atom: &Atom| matches!(atom, Atom::Var(var) if !axes.contains(var));
+        if types.is_err() || !self.body().any(|part| part.kind().own_dims().any(|dim| dim.any(is_no_axis))) {
+            return types;
+        }
+        let unbound = self.body().free_vars().into_iter().find(|var| !axes.contains(var));
+        unbound.map_or(Ok(()), |var| Err(FormulaError::Unbound(var)))
     }
 }
 

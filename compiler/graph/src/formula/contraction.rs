@@ -3,8 +3,7 @@
 use itertools::Itertools;
 use kiln_tensor::Var;
 
-use super::{Expr, Formula, Kind, MapOp, ReduceOp};
-use crate::Graph;
+use super::{Array, Expr, Formula, Kind, MapOp, ReduceOp};
 
 /// A formula seen as `epilogue(sum over depth of left[batch, rows, depth] * right[batch, depth, columns])`.
 ///
@@ -43,12 +42,12 @@ impl Contraction {
         if !formula.body().reduces() {
             return Vec::new();
         }
-        let parts = formula.body().parts();
-        let Ok(sum) = parts.iter().filter(|part| matches!(part.kind(), Kind::Reduce { .. })).exactly_one() else {
+        let parts = formula.body().borrowed_parts();
+        let Ok(&sum) = parts.iter().filter(|part| matches!(part.kind(), Kind::Reduce { .. })).exactly_one() else {
             return Vec::new();
         };
         let conditional =
-            |part: &Expr| matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.reduces();
+            |part: &&Expr| matches!(part.kind(), Kind::Guard { .. } | Kind::Lookup { .. }) && part.reduces();
         let Some((depth, [a, b])) = sum.as_sum_of_products().filter(|_| !parts.iter().any(conditional)) else {
             return Vec::new();
         };
@@ -70,9 +69,9 @@ impl Contraction {
         !is_leading(&self.columns[0]) && self.batch.iter().chain(&self.rows).all(is_leading)
     }
 
-    /// Whether its right factor reads nothing but constants of `graph`.
-    pub fn has_weights(&self, graph: &Graph) -> bool {
-        self.right.loads().iter().all(|(array, _)| graph.constant(array.value()).is_some())
+    /// Whether its right factor reads nothing but constants.
+    pub fn has_weights(&self, is_constant: impl Fn(&Array) -> bool) -> bool {
+        self.right.loads().iter().all(|(array, _)| is_constant(array))
     }
 
     /// The reading whose columns are the formula's last axes, so that they are contiguous in its result.

@@ -1,17 +1,17 @@
 //! Scalar expressions. Their constructors never fail: [`Formula::check`](super::Formula::check) finds type errors.
 
 use std::ops;
+use std::sync::Arc;
 
-use internment::ArcIntern;
 use itertools::Itertools;
 use kiln_tensor::{DType, Dim, Var};
 
-use super::interned::Interned;
+use super::shared::Shared;
 use super::{Array, MapOp, ReduceOp};
 
-/// The value of one element. Equal expressions are one shared object, so cloning and comparing cost nothing.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Expr(pub(super) ArcIntern<Interned>);
+/// The value of one element. Cheap to clone and to hash. Equality is structural.
+#[derive(Clone)]
+pub struct Expr(pub(super) Arc<Shared>);
 
 /// The forms of expression.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -107,8 +107,8 @@ macro_rules! methods {
 }
 
 impl Expr {
-    pub(super) fn intern(dtype: DType, kind: Kind) -> Expr {
-        Expr(ArcIntern::new(Interned::new(dtype, kind)))
+    pub(super) fn new(dtype: DType, kind: Kind) -> Expr {
+        Expr(Arc::new(Shared::new(dtype, kind)))
     }
 
     /// The type of its value.
@@ -138,7 +138,7 @@ impl Expr {
             (Literal::Float(_), None) if dtype == DType::F64 => value,
             (Literal::Float(bits), None) => Literal::Float(f64::from(f64::from_bits(bits) as f32).to_bits()),
         };
-        Expr::intern(dtype, Kind::Literal(literal))
+        Expr::new(dtype, Kind::Literal(literal))
     }
 
     /// An integer, converted to `dtype`.
@@ -154,7 +154,7 @@ impl Expr {
     /// An index or a size, as `int64`.
     pub fn index(dim: impl Into<Dim>) -> Expr {
         let dim = dim.into();
-        dim.as_i64().map_or_else(|| Expr::intern(DType::I64, Kind::Index(dim)), |value| Expr::int(DType::I64, value))
+        dim.as_i64().map_or_else(|| Expr::new(DType::I64, Kind::Index(dim)), |value| Expr::int(DType::I64, value))
     }
 
     /// `other` as an expression; a number gets this expression's type.
@@ -166,12 +166,12 @@ impl Expr {
     pub fn map(op: MapOp, args: impl IntoIterator<Item = Expr>) -> Expr {
         let args = args.into_iter().collect_vec();
         let dtype = args.last().filter(|_| !op.is_comparison()).map_or(DType::Bool, Expr::dtype);
-        Expr::intern(dtype, Kind::Map { op, args })
+        Expr::new(dtype, Kind::Map { op, args })
     }
 
     /// Applies a conversion.
     pub fn convert(&self, op: MapOp, to: DType) -> Expr {
-        if to == self.dtype() { self.clone() } else { Expr::intern(to, Kind::Map { op, args: vec![self.clone()] }) }
+        if to == self.dtype() { self.clone() } else { Expr::new(to, Kind::Map { op, args: vec![self.clone()] }) }
     }
 
     /// [`MapOp::Cast`]
@@ -209,7 +209,7 @@ impl Expr {
         } else if bounds.iter().any(|bound| bound.at_most(-1)) {
             outside
         } else {
-            Expr::intern(inside.dtype(), Kind::Guard { bounds, inside, outside })
+            Expr::new(inside.dtype(), Kind::Guard { bounds, inside, outside })
         }
     }
 
@@ -232,7 +232,7 @@ impl Expr {
         } else if vars.iter().any(|var| var.extent == 0) {
             op.identity(self.dtype())
         } else {
-            Expr::intern(self.dtype(), Kind::Reduce { op, vars, body: self })
+            Expr::new(self.dtype(), Kind::Reduce { op, vars, body: self })
         }
     }
 
@@ -246,7 +246,7 @@ impl Expr {
     pub fn looked_up(self, var: Var, position: Expr) -> Expr {
         match position.as_dim().filter(|index| index.is_within(&var.extent)) {
             Some(index) => self.replace_vars(&[(var, index)]),
-            None => Expr::intern(self.dtype(), Kind::Lookup { var, position, body: self }),
+            None => Expr::new(self.dtype(), Kind::Lookup { var, position, body: self }),
         }
     }
 

@@ -8,8 +8,8 @@ mod check;
 mod contraction;
 mod display;
 mod expr;
-mod interned;
 mod scalar;
+mod shared;
 mod traverse;
 
 use indexmap::IndexSet;
@@ -78,6 +78,11 @@ impl Formula {
         &self.body
     }
 
+    /// Whether any part is a reduction.
+    pub fn reduces(&self) -> bool {
+        self.body.reduces()
+    }
+
     /// The element at `index`, with fresh bound variables so that it can go into another formula.
     pub fn at(&self, index: &[Dim]) -> Expr {
         let fresh = self.body.bound_vars().into_iter().map(|var| (var.clone(), Var::fresh(var.extent))).collect();
@@ -94,23 +99,23 @@ impl Formula {
 
     /// The distinct arrays it reads, in order of appearance.
     pub fn arrays(&self) -> Vec<Array> {
-        let arrays = self.body.borrowed_parts().into_iter().filter_map(|part| Some(part.as_load()?.0));
-        IndexSet::<_, FxBuildHasher>::from_iter(arrays).into_iter().cloned().collect()
+        let mut arrays = IndexSet::<_, FxBuildHasher>::default();
+        self.body.for_each(|part| arrays.extend(part.as_load().map(|(array, _)| array)));
+        arrays.into_iter().cloned().collect()
     }
 
     /// The same formula over arrays with other ids.
     pub fn renumber_arrays(&self, id: impl Fn(usize) -> usize) -> Formula {
-        let renumbered = |array: &Array| Array::new(id(array.id()), array.ty().clone());
-        let body = self.body.replace_loads(|array, index| Some(renumbered(array).at(index)));
+        let body = self.body.replace_loads(|array, index| {
+            Some(id(array.id())).filter(|&id| id != array.id()).map(|id| Array::new(id, array.ty().clone()).at(index))
+        });
         Formula { shape: self.shape.clone(), body }
     }
 
     /// The distinct symbols it mentions, in order of appearance.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols: IndexSet<Symbol, FxBuildHasher> = self.shape.iter().flat_map(Dim::symbols).collect();
-        for dim in self.body.borrowed_parts().into_iter().flat_map(Expr::own_dims) {
-            symbols.extend(dim.symbols());
-        }
+        self.body.for_each(|part| symbols.extend(part.kind().own_dims().flat_map(Dim::symbols)));
         symbols.into_iter().collect()
     }
 

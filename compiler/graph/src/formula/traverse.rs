@@ -3,12 +3,21 @@
 use std::ops::ControlFlow;
 use std::slice;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use kiln_tensor::{Atom, Dim, Var};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Array, Expr, Kind};
+
+/// What may differ in the dims of a part that is rebuilt.
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    /// At most the names of variables, so there is nothing new to prove of them.
+    Names,
+    Values,
+}
 
 impl Kind {
     pub(super) fn children(&self) -> impl Iterator<Item = &Expr> {
@@ -30,13 +39,14 @@ impl Kind {
         }
     }
 
-    pub(super) fn own_dims(&self) -> SmallVec<[&Dim; 8]> {
-        match self {
-            Kind::Index(dim) => smallvec![dim],
-            Kind::Load { array, index } => index.iter().chain(array.shape().iter()).collect(),
-            Kind::Guard { bounds, .. } => bounds.iter().collect(),
-            _ => self.own_vars().iter().map(|var| &var.extent).collect(),
-        }
+    pub(super) fn own_dims(&self) -> impl Iterator<Item = &Dim> {
+        let (first, last): (&[Dim], &[Dim]) = match self {
+            Kind::Index(dim) => (slice::from_ref(dim), &[]),
+            Kind::Load { array, index } => (index, array.shape()),
+            Kind::Guard { bounds, .. } => (bounds, &[]),
+            _ => (&[], &[]),
+        };
+        first.iter().chain(last).chain(self.own_vars().iter().map(|var| &var.extent))
     }
 }
 
@@ -53,7 +63,7 @@ impl Expr {
 
     /// The dims that it holds itself: indices, bounds, shapes and extents.
     pub fn own_dims(&self) -> SmallVec<[&Dim; 8]> {
-        self.kind().own_dims()
+        self.kind().own_dims().collect()
     }
 
     /// Its distinct parts, each after those inside it, ending with itself.
@@ -64,7 +74,7 @@ impl Expr {
     /// The number of its distinct parts, or `limit` if that is less. It takes no longer than that many parts would.
     pub fn count_parts(&self, limit: usize) -> usize {
         let mut count = 0;
-        self.visit_parts(|_| {
+        let _ = self.visit_parts(|_| {
             count += 1;
             if count < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
@@ -72,17 +82,34 @@ impl Expr {
     }
 
     pub(super) fn borrowed_parts(&self) -> Vec<&Expr> {
-        let mut parts = Vec::new();
-        self.visit_parts(|part| {
+        let mut parts = Vec::with_capacity(self.room());
+        let _ = self.visit_parts(|part| {
             parts.push(part);
             ControlFlow::Continue(())
         });
         parts
     }
 
-    fn visit_parts<'e>(&'e self, mut visit: impl FnMut(&'e Expr) -> ControlFlow<()>) {
-        /// Enough for most formulas, so that the set seldom grows.
-        const ROOM: usize = 112;
+    /// Whether `test` holds for one of its parts, each tried after those inside it.
+    ///
+    /// A part that occurs twice may be tried twice, which makes this much faster than [`Expr::parts`].
+    pub fn any<'e>(&'e self, mut test: impl FnMut(&'e Expr) -> bool) -> bool {
+        fn walk<'e>(part: &'e Expr, seen: &mut FxHashSet<&'e Expr>, test: &mut impl FnMut(&'e Expr) -> bool) -> bool {
+            let mut children = part.kind().children();
+            children.any(|child| (!child.may_recur() || seen.insert(child)) && walk(child, seen, test)) || test(part)
+        }
+        walk(self, &mut FxHashSet::default(), &mut test)
+    }
+
+    /// Calls `visit` on its parts as [`Expr::any`] tries them.
+    pub fn for_each<'e>(&'e self, mut visit: impl FnMut(&'e Expr)) {
+        self.any(|part| {
+            visit(part);
+            false
+        });
+    }
+
+    fn visit_parts<'e>(&'e self, mut visit: impl FnMut(&'e Expr) -> ControlFlow<()>) -> ControlFlow<()> {
         fn walk<'e>(
             part: &'e Expr,
             seen: &mut FxHashSet<&'e Expr>,
@@ -94,7 +121,7 @@ impl Expr {
             }
             ControlFlow::Continue(())
         }
-        let _ = walk(self, &mut FxHashSet::with_capacity_and_hasher(ROOM, FxBuildHasher), &mut visit);
+        walk(self, &mut FxHashSet::with_capacity_and_hasher(self.room(), FxBuildHasher), &mut visit)
     }
 
     /// Its distinct loads.
@@ -105,15 +132,16 @@ impl Expr {
 
     /// The distinct variables that its parts bind.
     pub fn bound_vars(&self) -> Vec<Var> {
-        if !self.binds_vars() {
-            return Vec::new();
+        let mut vars = IndexSet::<_, FxBuildHasher>::default();
+        if self.binds_vars() {
+            self.for_each(|part| vars.extend(part.own_vars()));
         }
-        self.borrowed_parts().into_iter().flat_map(Expr::own_vars).unique().cloned().collect()
+        vars.into_iter().cloned().collect()
     }
 
     /// Whether it mentions `var`.
     pub fn depends_on(&self, var: &Var) -> bool {
-        self.borrowed_parts().into_iter().flat_map(Expr::own_dims).any(|dim| dim.depends_on(var))
+        self.any(|part| part.kind().own_dims().any(|dim| dim.depends_on(var)))
     }
 
     /// Whether it is a load whose address involves dividing an index.
@@ -127,7 +155,7 @@ impl Expr {
         if self.kind().children().eq(&children) {
             return self.clone();
         }
-        self.rebuild(children, &mut Dim::clone, &mut Var::clone)
+        self.rebuild(children, Change::Names, &mut Dim::clone, &mut Var::clone)
     }
 
     /// Rewrites bottom-up: `rule` sees each part with its children already rewritten.
@@ -160,18 +188,14 @@ impl Expr {
     pub(super) fn rebind(&self, free: &[(Var, Dim)], mut bound: Vec<(Var, Var)>) -> Expr {
         bound.retain(|(old, new)| old != new);
         let renamed = bound.iter().map(|(old, new)| (old.clone(), new.index()));
-        let pairs = free
-            .iter()
-            .filter(|(var, dim)| dim.as_var() != Some(var) && var.index() != *dim)
-            .cloned()
-            .chain(renamed)
-            .collect_vec();
+        let is_moved = |(var, dim): &&(Var, Dim)| dim.as_var() != Some(var) && var.index() != *dim;
+        let pairs = free.iter().filter(is_moved).cloned().chain(renamed).collect_vec();
+        let change = if pairs.len() == bound.len() { Change::Names } else { Change::Values };
         if pairs.is_empty() {
             return self.clone();
         }
         let mut rename = |var: &Var| bound.iter().find(|(old, _)| old == var).map_or(var, |(_, new)| new).clone();
-        let mut replace = |dim: &Dim| if dim.has_vars() { dim.replace_vars(&pairs) } else { dim.clone() };
-        self.fold(|part, children| part.rebuild(children, &mut replace, &mut rename))
+        self.fold(|part, children| part.rebuild(children, change, &mut |dim| dim.replace_vars(&pairs), &mut rename))
     }
 
     /// Computes something for each part from the same for its children.
@@ -189,12 +213,13 @@ impl Expr {
             done.insert(part, result.clone());
             result
         }
-        walk(self, &mut FxHashMap::default(), &mut combine)
+        walk(self, &mut FxHashMap::with_capacity_and_hasher(self.room(), FxBuildHasher), &mut combine)
     }
 
     fn rebuild(
         &self,
         children: Vec<Expr>,
+        change: Change,
         dim: &mut impl FnMut(&Dim) -> Dim,
         var: &mut impl FnMut(&Var) -> Var,
     ) -> Expr {
@@ -202,9 +227,15 @@ impl Expr {
         match self.kind() {
             Kind::Literal(_) => self.clone(),
             Kind::Index(index) => Expr::index(dim(index)),
-            Kind::Load { array, index } => array.at(&index.iter().map(dim).collect_vec()),
+            Kind::Load { array, index } => {
+                Expr::new(array.dtype(), Kind::Load { array: array.clone(), index: index.iter().map(dim).collect() })
+            }
             Kind::Map { op, .. } if op.is_conversion() => child(0).convert(*op, self.dtype()),
             Kind::Map { op, .. } => Expr::map(*op, children),
+            Kind::Guard { bounds, .. } if change == Change::Names => {
+                let (bounds, inside, outside) = (bounds.iter().map(dim).collect(), child(0), child(1));
+                Expr::new(inside.dtype(), Kind::Guard { bounds, inside, outside })
+            }
             Kind::Guard { bounds, .. } => Expr::guard(bounds.iter().map(dim), child(0), child(1)),
             Kind::Reduce { op, vars, .. } => child(0).reduce_over(*op, vars.iter().map(var).collect()),
             Kind::Lookup { var: bound, .. } => child(1).looked_up(var(bound), child(0)),

@@ -27,7 +27,7 @@ impl Expand for Gather {
         let only = (indices.shape().count() == 1).then(|| indices.at(&vec![Dim::ZERO; indices.rank()]));
         if let Some(index) = only.and_then(|only| b.known(&only)?.as_i64()) {
             let least_size = if index < 0 { index.saturating_neg() } else { index.saturating_add(1) };
-            b.require_at_most(least_size, size, &format!("axis {axis} is too short for the index {index}"))?;
+            b.require_at_most(least_size, size, format_args!("axis {axis} is too short for the index {index}"))?;
             let position = if index < 0 { size + index } else { index.into() };
             return Ok(b.compute(shape, |i| x.at(&spliced(i, taken, &[position])))?.into());
         }

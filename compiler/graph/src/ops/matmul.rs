@@ -28,11 +28,11 @@ pub(crate) struct Product {
 impl Product {
     /// Checks that operands of these shapes multiply.
     pub(crate) fn new(b: &mut Builder, left: &[Dim], right: &[Dim]) -> Result<Product> {
-        let problem = format!("the shapes {left:?} and {right:?} do not multiply");
+        let problem = format_args!("the shapes {} and {} do not multiply", repr(left), repr(right));
         ensure!(!left.is_empty() && !right.is_empty(), "{problem}");
         let (left_batch, left) = left.split_at(left.len().saturating_sub(2));
         let (right_batch, right) = right.split_at(right.len().saturating_sub(2));
-        let depth = b.require_equal(&left[left.len() - 1], &right[0], &problem)?;
+        let depth = b.require_equal(&left[left.len() - 1], &right[0], problem)?;
         let batch = b.common_shape([left_batch, right_batch]);
         let sides =
             [(b.stretch(left_batch, &batch)?, left.len() == 2), (b.stretch(right_batch, &batch)?, right.len() == 2)];

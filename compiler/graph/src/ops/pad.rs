@@ -38,7 +38,7 @@ impl PadMode {
         let kept = size - &start - b.size(&-after)?;
         let widest = added.maximum(appended);
         let needed = if self == PadMode::Reflect { &widest + widest.minimum(1) } else { widest.minimum(1) };
-        b.require_at_most(needed, &kept, &format!("axis {axis} is too short for its padding"))?;
+        b.require_at_most(needed, &kept, format_args!("axis {axis} is too short for its padding"))?;
         Ok(Margins { axis, start, kept, added })
     }
 

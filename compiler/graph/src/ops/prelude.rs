@@ -1,7 +1,7 @@
 //! What the definition of an operator needs.
 
 pub(crate) use itertools::Itertools;
-pub(crate) use kiln_tensor::{DType, Dim, Shape, Tensor};
+pub(crate) use kiln_tensor::{DType, Dim, Shape, Tensor, repr};
 
 pub(crate) use super::attributes::{choices, operators};
 pub(crate) use crate::expand::{

@@ -27,7 +27,7 @@ impl Expand for Tile {
         ensure!(repeats.len() == x.rank(), "repeats must have {} entries, not {}", x.rank(), repeats.len());
         let least = |size: &Dim| size.interval().0;
         let fits = x.shape().iter().zip(&repeats).all(|(a, b)| least(a).saturating_mul(least(b)) <= Dim::LIMIT.into());
-        ensure!(fits, "{} repeated {repeats:?} times has more than 2^47 elements", x.ty());
+        ensure!(fits, "{} repeated {} times has more than 2^47 elements", x.ty(), repr(&repeats));
         let shape: Shape = x.shape().iter().zip(&repeats).map(|(size, repeats)| size * repeats).collect();
         Ok(b.compute(shape, |i| x.at(&i.iter().zip(x.shape().iter()).map(|(at, size)| at.modulo(size)).collect_vec()))?
             .into())

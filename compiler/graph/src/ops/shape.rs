@@ -125,12 +125,12 @@ impl Expand for Squeeze {
         let mut shape = Vec::new();
         for (axis, size) in x.shape().iter().enumerate() {
             if removed.contains(&axis) {
-                b.require_equal(size, 1, &format!("axis {axis} cannot be squeezed"))?;
+                b.require_equal(size, 1, format_args!("axis {axis} cannot be squeezed"))?;
                 continue;
             }
             if given.is_none() {
                 let distance = (size - 1).maximum(Dim::ONE - size);
-                b.require_at_most(1, distance, &format!("without axes, the rank depends on whether {size} is 1"))?;
+                b.require_at_most(1, distance, format_args!("without axes, the rank depends on whether {size} is 1"))?;
             }
             shape.push(size.clone());
         }

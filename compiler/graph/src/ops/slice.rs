@@ -61,7 +61,7 @@ impl Expand for Slice {
             None => vec![Expr::index(1); starts.len()],
         };
         let lengths = [starts.len(), ends.len(), axes.len(), steps.len()];
-        ensure!(lengths.iter().all_equal(), "starts, ends, axes and steps have the lengths {lengths:?}");
+        ensure!(lengths.iter().all_equal(), "starts, ends, axes and steps have the lengths {}", repr(&lengths));
 
         let whole = |size: &Dim| Progression { first: Dim::ZERO, step: Dim::ONE, count: size.clone() };
         let mut taken = x.shape().iter().map(whole).collect_vec();

@@ -88,7 +88,7 @@ pub(crate) fn within(index: &[Dim], sizes: &[Dim]) -> Vec<Dim> {
 pub(crate) fn per_axis(list: &[i64], length: usize, least: i64, name: &str) -> Result<Vec<i64>> {
     ensure!(list.is_empty() || list.len() == length, "{name} must have {length} entries, not {}", list.len());
     let range = least..=i32::MAX.into();
-    ensure!(list.iter().all(|entry| range.contains(entry)), "an entry of {name} {list:?} is outside {range:?}");
+    ensure!(list.iter().all(|entry| range.contains(entry)), "an entry of {name} {} is outside {range:?}", repr(list));
     Ok(if list.is_empty() { vec![least; length] } else { list.to_vec() })
 }
 

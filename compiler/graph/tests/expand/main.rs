@@ -1,6 +1,7 @@
 //! Expanding ONNX operators into core operators.
 
 mod errors;
+mod formulas;
 mod functions;
 mod model;
 mod sizes;

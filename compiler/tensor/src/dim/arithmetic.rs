@@ -4,8 +4,9 @@ use std::iter::{Product, Sum};
 use std::ops::{Add, Mul, Neg, Sub};
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 
-use super::{Dim, Term};
+use super::{Dim, Term, Terms};
 
 impl Dim {
     /// The canonical form of a sum of terms.
@@ -22,14 +23,14 @@ impl Dim {
             constant = constant.wrapping_add(terms.remove(0).coefficient);
         }
         terms.retain(|term| term.coefficient != 0);
-        Dim { terms: (!terms.is_empty()).then(|| terms.into()), constant }
+        Dim { terms: (!terms.is_empty()).then(|| Terms::new(terms.into_iter().collect()).into()), constant }
     }
 
     fn plus(&self, other: &Dim) -> Dim {
         let constant = self.constant.wrapping_add(other.constant);
         match (&self.terms, &other.terms) {
             (terms, None) | (None, terms) => Dim { terms: terms.clone(), constant },
-            (Some(ours), Some(theirs)) => Dim::from_terms([&ours[..], theirs].concat(), constant),
+            _ => Dim::from_terms([self.terms(), other.terms()].concat(), constant),
         }
     }
 
@@ -40,6 +41,9 @@ impl Dim {
     fn times(&self, other: &Dim) -> Dim {
         if *self == 1 || *other == 1 {
             return if *self == 1 { other } else { self }.clone();
+        }
+        if let (Some(a), Some(b)) = (self.as_i64(), other.as_i64()) {
+            return a.wrapping_mul(b).into();
         }
         let scaled = |term: &Term, by: i64| Term { coefficient: term.coefficient.wrapping_mul(by), ..term.clone() };
         let mut terms = Vec::new();
@@ -88,7 +92,15 @@ impl Neg for Dim {
 
 impl<D: Into<Dim>> Sum<D> for Dim {
     fn sum<I: Iterator<Item = D>>(dims: I) -> Dim {
-        dims.fold(Dim::ZERO, Add::add)
+        let (mut symbolic, mut constant) = (SmallVec::<[Dim; 4]>::new(), 0i64);
+        for dim in dims.map(Into::into) {
+            constant = constant.wrapping_add(dim.constant);
+            symbolic.extend(dim.terms.is_some().then_some(dim));
+        }
+        match &mut symbolic[..] {
+            [only] => Dim { terms: only.terms.take(), constant },
+            several => Dim::from_terms(several.iter().flat_map(Dim::terms).cloned().collect(), constant),
+        }
     }
 }
 

@@ -60,10 +60,15 @@ impl Dim {
         }
     }
 
+    /// Whether it is linear in variables of constant extents, so that it reaches the bounds of its interval.
+    fn has_exact_interval(&self) -> bool {
+        self.terms().iter().all(|term| matches!(&term.factors[..], [Atom::Var(var)] if var.extent.as_i64() > Some(0)))
+    }
+
     /// Replaces one atom after another by its worst case, the outermost first, until intervals settle it.
     fn prove_nonnegative(&self, steps: &mut u32) -> bool {
         let (low, high) = self.interval();
-        if low >= 0 || high < 0 || *steps == 0 {
+        if low >= 0 || high < 0 || *steps == 0 || self.has_exact_interval() {
             return low >= 0;
         }
         *steps -= 1;

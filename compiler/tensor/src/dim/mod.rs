@@ -8,11 +8,14 @@ mod bounds;
 mod display;
 mod division;
 mod estimate;
+mod terms;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::{SmallVec, smallvec};
+
+use terms::Terms;
 
 /// An integer that is known only when the model runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -107,7 +110,7 @@ pub struct Term {
 /// A symbolic 64-bit integer. Cheap to clone. Arithmetic wraps, as it does on `int64` tensors.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Dim {
-    terms: Option<Arc<[Term]>>,
+    terms: Option<Arc<Terms>>,
     constant: i64,
 }
 
@@ -126,7 +129,7 @@ impl Dim {
 
     /// The terms other than the constant one.
     pub fn terms(&self) -> &[Term] {
-        self.terms.as_deref().unwrap_or_default()
+        self.terms.as_ref().map_or(&[], |terms| &terms.list)
     }
 
     /// The constant term.
@@ -177,9 +180,7 @@ impl Dim {
 
     /// The number of atoms at every depth.
     pub fn atom_count(&self) -> usize {
-        let mut atoms = 0;
-        self.for_each_atom(|_| atoms += 1);
-        atoms
+        self.terms.as_ref().map_or(0, |terms| terms.atom_count)
     }
 
     /// The symbols it mentions, with repeats.
@@ -195,12 +196,12 @@ impl Dim {
 
     /// Whether it mentions `var`.
     pub fn depends_on(&self, var: &Var) -> bool {
-        self.any(&mut |atom| matches!(atom, Atom::Var(other) if other.id == var.id))
+        self.has_vars() && self.any(&mut |atom| matches!(atom, Atom::Var(other) if other.id == var.id))
     }
 
     /// Whether it mentions any index variable.
     pub fn has_vars(&self) -> bool {
-        self.any(&mut |atom| matches!(atom, Atom::Var(_)))
+        self.terms.as_ref().is_some_and(|terms| terms.has_vars)
     }
 
     /// How much it grows with each step of `var`, if that is the same for every step.
@@ -228,14 +229,18 @@ impl Dim {
 
     /// Replaces variables by the paired dims, all at once.
     pub fn replace_vars(&self, pairs: &[(Var, Dim)]) -> Dim {
-        self.substitute(&mut |atom| match atom {
-            Atom::Var(var) => pairs.iter().find(|(old, _)| old.id == var.id).map(|(_, new)| new.clone()),
-            _ => None,
-        })
+        let paired = |var: &Var| pairs.iter().find(|(old, _)| old.id == var.id).map(|(_, new)| new);
+        if !self.any(&mut |atom| matches!(atom, Atom::Var(var) if paired(var).is_some() || var.extent.has_vars())) {
+            return self.clone();
+        }
+        self.substitute(&mut |atom| if let Atom::Var(var) = atom { paired(var).cloned() } else { None })
     }
 
     /// The size that two sizes broadcast to, given that they do.
     pub fn broadcast(&self, other: &Dim) -> Dim {
+        if *self == 1 {
+            return other.clone();
+        }
         let parts = |size: &Dim| match size.as_atom() {
             Some(Atom::Broadcast(sizes)) => sizes.to_vec(),
             _ => vec![size.clone()],
@@ -272,7 +277,8 @@ impl Dim {
 
 impl From<Atom> for Dim {
     fn from(atom: Atom) -> Dim {
-        Dim { terms: Some(Arc::new([Term { factors: smallvec![atom], coefficient: 1 }])), constant: 0 }
+        let term = Term { factors: SmallVec::from_iter([atom]), coefficient: 1 };
+        Dim { terms: Some(Terms::new([term].into()).into()), constant: 0 }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `kiln opt`
 
 use std::fs;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -74,7 +75,8 @@ impl Opt {
             return Ok(String::new());
         }
         let binary = self.output.as_ref().is_some_and(|output| has_extension(output, "onnx"));
-        let mut model = self.bindings.load(path)?;
+        // The process is about to end, which frees a large graph sooner than dropping it would.
+        let mut model = ManuallyDrop::new(self.bindings.load(path)?);
         let stays_onnx = binary || self.dialect == Dialect::OnnxStd || is_incomplete(&model);
         let default = if stays_onnx { ONNX_PASSES } else { "standard" };
         let pipeline = registry.pipeline(self.passes.as_deref().unwrap_or(default))?;

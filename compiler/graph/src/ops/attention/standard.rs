@@ -26,7 +26,7 @@ fn with_heads(b: &mut Builder, x: &Array, count: Option<i64>, name: &str) -> Res
     }
     ensure!(x.rank() == 4, "Q, K and V must have 3 or 4 axes, not {}", x.rank());
     count
-        .map(|count| b.require_equal(&x.shape()[1], count, &format!("{name} is not the number of heads")))
+        .map(|count| b.require_equal(&x.shape()[1], count, format_args!("{name} is not the number of heads")))
         .transpose()?;
     Ok(x.clone())
 }

@@ -122,7 +122,7 @@ fn widths(b: &mut Builder, weights: &Array, stated: Option<&[i64]>) -> Result<[D
         Some(&[q, k, v]) if [q, k, v].iter().all(|width| (1..=Dim::LIMIT).contains(width)) => {
             Ok([q, k, v].map(Dim::from))
         }
-        Some(stated) => Err(invalid!("qkv_hidden_sizes must be three sizes, not {stated:?}")),
+        Some(stated) => Err(invalid!("qkv_hidden_sizes must be three sizes, not {}", repr(stated))),
         None => b.exact_quotient(&total, 3, "the weights do not divide in three").map(|w| [w.clone(), w.clone(), w]),
     }
 }
@@ -166,7 +166,7 @@ impl Expand for QAttention {
 /// One of the tensors interleaved in `[batch, token, head, tensor, feature]`, with its heads side by side.
 fn deinterleaved(b: &mut Builder, packed: &Array, part: usize, parts: usize) -> Result<Array> {
     let [batch, tokens, heads, count, size] = sizes(packed, "packed projections")?;
-    b.require_equal(count, parts, &format!("the packed tensor must hold {parts} projections"))?;
+    b.require_equal(count, parts, format_args!("the packed tensor must hold {parts} projections"))?;
     let slice = b.narrow(packed, 3, part, 1)?;
     b.reshape(&slice, [batch, tokens, heads * size])
 }

@@ -73,7 +73,7 @@ fn activated(b: &mut Builder, x: Array, activation: Option<FusedActivation>, par
         (Tanh, []) => &|x| x.tanh(),
         (Softplus, []) => &|x| softplus(&x),
         (Softsign, []) => &|x| &x / (x.abs() + 1),
-        _ => return Err(invalid!("the activation {activation:?} cannot have the parameters {parameters:?}")),
+        _ => return Err(invalid!("the activation {activation:?} cannot have the parameters {}", repr(parameters))),
     };
     Ok(b.map([&x], |[x]| function(x))?.into())
 }
