@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use inkwell::OptimizationLevel;
 use inkwell::context::Context;
 use inkwell::module::Linkage;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{FileType, TargetMachine};
 use itertools::Itertools;
-use kiln_loops::{Data, Function, Module, Platform};
+use kiln_loops::{Data, Function, Module, Platform, System};
 use rayon::prelude::*;
 
 use crate::cpu::{self, Target};
@@ -23,6 +24,9 @@ const PASSES: &str = "function(sroa,early-cse<memssa>,instcombine<no-verify-fixp
 /// Fewer instructions than this do not repay the setting up of another LLVM context.
 const GROUP_SIZE: usize = 1500;
 const MOST_GROUPS: usize = 16;
+/// Optimising one function takes time in the square of its branches. The host program of a model with thousands of
+/// branches or checks only launches kernels, so it loses little if it is left as it is.
+const MOST_OPTIMISED_BRANCHES: usize = 4096;
 /// LLVM recurses along chains of values, which are long in unrolled kernels.
 const STACK_SIZE: usize = 64 << 20;
 
@@ -67,7 +71,8 @@ impl Compilation<'_> {
 
     /// Object files that hold every function between them.
     pub fn objects(&self) -> Result<Vec<Vec<u8>>> {
-        let groups = groups(&self.module.functions);
+        let (sprawling, others): (Vec<_>, Vec<_>) = self.module.functions.iter().partition(|it| self.sprawls(it));
+        let groups = sprawling.into_iter().map(|function| vec![function]).chain(groups(&others)).collect_vec();
         groups.par_iter().with_max_len(1).map(|group| self.generate(group, FileType::Object)).collect()
     }
 
@@ -103,6 +108,13 @@ impl Compilation<'_> {
         definition.set_name(name);
     }
 
+    /// Whether a function is too large to optimise. It then takes more stack, which only Linux has to spare.
+    fn sprawls(&self, function: &Function) -> bool {
+        self.platform.system == System::Linux
+            && function.linkage != kiln_loops::Linkage::Kernel
+            && function.insts().filter(|inst| !inst.op.blocks().is_empty()).count() > MOST_OPTIMISED_BRANCHES
+    }
+
     fn generate(&self, functions: &[&Function], kind: FileType) -> Result<Vec<u8>> {
         self.optimise(functions, |module, machine| write(module, machine, kind))
     }
@@ -112,13 +124,17 @@ impl Compilation<'_> {
         functions: &[&Function],
         finish: impl FnOnce(&inkwell::module::Module, &TargetMachine) -> Result<T>,
     ) -> Result<T> {
-        let (context, machine) = (Context::create(), cpu::machine(self.platform)?);
+        let optimises = !functions.iter().all(|function| self.sprawls(function));
+        let level = if optimises { OptimizationLevel::Default } else { OptimizationLevel::None };
+        let (context, machine) = (Context::create(), cpu::machine(self.platform, level)?);
         let module = context.create_module("kiln");
         module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
         functions.iter().try_for_each(|function| emit(&context, &module, self, function))?;
         module.verify()?;
-        module.run_passes(PASSES, &machine, PassBuilderOptions::create())?;
+        if optimises {
+            module.run_passes(PASSES, &machine, PassBuilderOptions::create())?;
+        }
         store_single_lanes(&module)?;
         finish(&module, &machine)
     }
@@ -129,8 +145,8 @@ fn write(module: &inkwell::module::Module, machine: &TargetMachine, kind: FileTy
 }
 
 /// Groups of similar size. They depend on the functions alone, so that every machine makes the same library.
-fn groups(functions: &[Function]) -> Vec<Vec<&Function>> {
-    let sized = functions.iter().map(|function| (function.insts().count(), function)).collect_vec();
+fn groups<'f>(functions: &[&'f Function]) -> Vec<Vec<&'f Function>> {
+    let sized = functions.iter().map(|&function| (function.insts().count(), function)).collect_vec();
     let total: usize = sized.iter().map(|(size, _)| size).sum();
     let count = (total / GROUP_SIZE + 1).next_power_of_two().min(MOST_GROUPS).min(functions.len());
     let mut groups = vec![(0, Vec::new()); count];

@@ -72,7 +72,7 @@ pub fn platform(triple: &str) -> Result<Platform> {
 }
 
 /// A machine for the baseline; kernels name their own CPU in attributes.
-pub fn machine(platform: Platform) -> Result<TargetMachine> {
+pub fn machine(platform: Platform, level: OptimizationLevel) -> Result<TargetMachine> {
     static INITIALIZE: Once = Once::new();
     INITIALIZE.call_once(|| {
         let everything = InitializationConfig::default();
@@ -91,7 +91,7 @@ pub fn machine(platform: Platform) -> Result<TargetMachine> {
     };
     let triple = TargetTriple::create(platform.triple);
     targets::Target::from_triple(&triple)?
-        .create_target_machine(&triple, cpu, &features, OptimizationLevel::Default, relocation, CodeModel::Small)
+        .create_target_machine(&triple, cpu, &features, level, relocation, CodeModel::Small)
         .ok_or_else(|| Error::Internal("LLVM made no target machine".into()))
 }
 
@@ -159,7 +159,7 @@ impl Target {
     /// Those of `names` that the CPU has. LLVM's C interface cannot be asked, but its inliner tells: it inlines a
     /// function that wants one more feature only if the caller has that anyway.
     fn implied(&self, names: &[&'static str]) -> Result<Vec<&'static str>> {
-        let (context, machine) = (Context::create(), machine(self.platform)?);
+        let (context, machine) = (Context::create(), machine(self.platform, OptimizationLevel::Default)?);
         let (module, builder) = (context.create_module("probe"), context.create_builder());
         module.set_triple(&machine.get_triple());
         let define = |features: &str| {

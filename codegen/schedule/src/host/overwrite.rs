@@ -1,16 +1,16 @@
 //! Finds an operand whose memory a kernel's result can take. Updating a residual in place moves a third fewer bytes.
 
+use itertools::Itertools;
 use kiln_graph::formula::Kind;
 use kiln_graph::{Expr, Graph, Kernel, NodeId, Op, Value};
+use rustc_hash::FxHashSet;
 
 /// The slot of an operand that nothing needs after this node, which reads each element only to replace it.
 pub fn overwritten(graph: &Graph, id: NodeId) -> Option<usize> {
     let Op::Kernel(kernel) = &graph[id].op else { return None };
-    graph[id].inputs().enumerate().position(|(slot, value)| {
-        graph[id].inputs().filter(|&other| other == value).count() == 1
-            && is_last_use(graph, value, id)
-            && replaces(kernel, slot)
-    })
+    let (uses, replaceable) = (graph[id].inputs().counts(), replaceable(kernel));
+    let mut operands = graph[id].inputs().zip(replaceable);
+    operands.position(|(value, replaceable)| replaceable && uses[&value] == 1 && is_last_use(graph, value, id))
 }
 
 /// Whether a value has memory of its own, which no later node can see.
@@ -22,20 +22,22 @@ fn is_last_use(graph: &Graph, value: Value, id: NodeId) -> bool {
         && graph.outputs.iter().all(|port| port.value != value)
 }
 
-fn replaces(kernel: &Kernel, slot: usize) -> bool {
+/// For each operand, whether only the last stage reads it, outside any reduction, and where it writes.
+fn replaceable(kernel: &Kernel) -> Vec<bool> {
     let (result, earlier) = kernel.stages().split_last().expect("a kernel has a stage");
-    let reads = |expr: &Expr| expr.loads().iter().any(|(array, _)| array.id() == slot);
     let own_offset = result.shape().offset(&result.index());
-    let is_harmless = |part: &Expr| match part.kind() {
-        Kind::Load { array, index } if array.id() == slot => {
-            array.dtype() == result.dtype()
+    let (mut read, mut barred) = (FxHashSet::default(), FxHashSet::default());
+    let slots = |expr: &Expr| expr.loads().into_iter().map(|(array, _)| array.id());
+    result.body().for_each(|part| match part.kind() {
+        Kind::Load { array, index } => {
+            let is_in_place = array.dtype() == result.dtype()
                 && array.shape().count() == result.shape().count()
-                && array.shape().offset(index) == own_offset
+                && array.shape().offset(index) == own_offset;
+            if is_in_place { &mut read } else { &mut barred }.insert(array.id());
         }
-        Kind::Reduce { .. } => !reads(part),
-        _ => true,
-    };
-    reads(result.body())
-        && result.body().parts().iter().all(is_harmless)
-        && !earlier.iter().any(|stage| reads(stage.body()))
+        Kind::Reduce { .. } => barred.extend(slots(part)),
+        _ => {}
+    });
+    barred.extend(earlier.iter().flat_map(|stage| slots(stage.body())));
+    (0..kernel.operands()).map(|slot| read.contains(&slot) && !barred.contains(&slot)).collect()
 }

@@ -6,6 +6,7 @@ mod errors;
 mod files;
 mod guidance;
 mod inspect;
+mod limits;
 mod names;
 mod opencl;
 mod precision;
