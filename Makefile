@@ -58,7 +58,7 @@ install = @missing=$$(for package in $(1); do \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$missing; \
 	fi
 
-.PHONY: build demo test test-python lint bench compare sweep bless help build-packages demo-packages test-packages
+.PHONY: build demo test test-python lint bench compare sweep scale bless help build-packages demo-packages test-packages
 .PHONY: test-targets test-llvm19 compare-web target-packages web-packages
 
 build: build-packages ## Build target/release/kiln
@@ -157,6 +157,9 @@ compare-web: build $(VENV)/complete $(WEB)/complete ## Time MODELS='FOLDER...' a
 
 sweep: build $(VENV)/peers ## Time single operators, all or those that match OPERATORS=REGEX, beside ONNX Runtime
 	$(VENV)/bin/python tests/compare/sweep.py '$(value OPERATORS)'
+
+scale: build $(VENV)/complete ## Time kiln opt and kiln compile on large graphs: all, or the names and .onnx files in GRAPHS
+	$(VENV)/bin/python tests/compare/scale.py target/release/kiln $(GRAPHS)
 
 bless: build-packages $(NODE_TESTS)/complete ## Rewrite the snapshots of passes, the expected refusals and docs/operators.md
 	INSTA_UPDATE=always KILN_BLESS=1 cargo test --workspace --locked --test passes --test onnx -- --include-ignored
