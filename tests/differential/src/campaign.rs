@@ -23,6 +23,8 @@ const BATCH: u64 = 50;
 pub struct Campaign {
     /// What graphs are made of.
     pub book: Book,
+    /// How many graphs in a hundred are large.
+    pub large_percent: u8,
     /// Each graph runs on one executor of each group. Those of a group take turns, batch by batch.
     pub groups: Vec<Vec<Executor>>,
     /// What keeps the failures.
@@ -45,7 +47,7 @@ impl Campaign {
         for (batch, seeds) in &seeds.chunk_by(|seed| seed / BATCH) {
             let mut subjects = Vec::new();
             for seed in seeds {
-                let case = generate(&self.book, seed);
+                let case = generate(&self.book, self.large_percent, seed);
                 match Subject::new(&case, resized_inputs(&case, seed)) {
                     Ok(subject) => {
                         let types = case.values.iter().map(|value| value.tensor.dtype().to_string());

@@ -35,6 +35,9 @@ struct Arguments {
     /// The number of graphs
     #[arg(long, default_value_t = 1000)]
     count: u64,
+    /// How many graphs in a hundred have enough work for threads and for the fast kernels
+    #[arg(long, default_value_t = 8)]
+    large: u8,
     /// The folder for a text model of each failure
     #[arg(long, default_value = "target/differential")]
     failures: PathBuf,
@@ -57,7 +60,7 @@ fn main() -> Result<ExitCode> {
 }
 
 fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { executors, first, count, failures, shrink, totals, recipes, serve } = arguments;
+    let Arguments { executors, first, count, large, failures, shrink, totals, recipes, serve } = arguments;
     if let Some(executor) = serve {
         return worker::serve(&executor::options(&executor)?).map(|()| ExitCode::SUCCESS);
     }
@@ -67,7 +70,13 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         None => Report::default(),
     };
     let book = recipes.map(fs::read_to_string).transpose()?.map_or_else(Book::default, |text| Book::read(&text));
-    let mut campaign = Campaign { book, groups, failures: Failures { folder: failures, to_shrink: shrink }, report };
+    let mut campaign = Campaign {
+        book,
+        large_percent: large,
+        groups,
+        failures: Failures { folder: failures, to_shrink: shrink },
+        report,
+    };
     campaign.run(first..first + count)?;
     if let Some(path) = totals {
         fs::write(path, serde_json::to_vec(&campaign.report)?)?;

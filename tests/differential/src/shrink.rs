@@ -93,7 +93,7 @@ mod tests {
     fn only_the_step_at_fault_is_left() {
         let fails = |case: &Case| case.steps.iter().any(|step| step.text.contains("= Tanh "));
         let book = Book::default();
-        let case = (0..).map(|seed| generate(&book, seed)).find(|case| case.steps.len() > 3 && fails(case)).unwrap();
+        let case = (0..).map(|seed| generate(&book, 0, seed)).find(|case| case.steps.len() > 3 && fails(case)).unwrap();
         let shrunk = shrink(case, fails);
         assert_eq!(shrunk.steps.len(), 1);
         assert!(fails(&shrunk) && shrunk.inputs().values().all(|input| input.as_tensor().unwrap().len() <= 1));

@@ -47,9 +47,9 @@ impl Style {
 }
 
 /// The graph of a seed. If kiln refuses one of its steps, it ends with that one, for the reference to refuse again.
-pub fn generate(book: &Book, seed: u64) -> Case {
+pub fn generate(book: &Book, large_percent: u8, seed: u64) -> Case {
     let random = &mut Rng::with_seed(seed);
-    let style = Style { is_large: chance(random, 8), is_dynamic: chance(random, 40) };
+    let style = Style { is_large: chance(random, large_percent), is_dynamic: chance(random, 40) };
     let mut case = Case { is_extreme: chance(random, 25), ..Case::default() };
     let length = pick(random, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 7]);
     while case.steps.len() < length {

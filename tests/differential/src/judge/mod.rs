@@ -20,6 +20,10 @@ use self::perturb::Noise;
 /// The most perturbed runs. One that crosses a boundary half the time is missed with a chance of 2^-48.
 const SAMPLES: u64 = 48;
 
+/// How far past the furthest sample a result may lie. Where errors scatter it evenly, as in the remainder by a small
+/// number, all samples fall short by more with a chance of 2 in 100,000.
+const MARGIN: f64 = 1.25;
+
 /// How well right results agree with the reference, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Agreement {
@@ -115,7 +119,7 @@ impl<'a> Doubt<'a> {
         (!distances.is_empty()).then_some(Doubt { name, expected, found, distances })
     }
 
-    /// Strikes off the elements that a perturbed run has at least as far from the reference.
+    /// Strikes off the elements that a perturbed run has about as far from the reference.
     fn explain(&mut self, sample: &Tensor) -> Agreement {
         let Some(bounds) = distances(sample, self.expected) else {
             self.distances.clear();
@@ -124,7 +128,7 @@ impl<'a> Doubt<'a> {
         if self.found.ty() != self.expected.ty() {
             return Agreement::Rounded;
         }
-        let explained = self.distances.extract_if(.., |&mut (at, distance)| distance <= bounds[at]);
+        let explained = self.distances.extract_if(.., |&mut (at, distance)| distance <= MARGIN * bounds[at]);
         let agreement = |(at, _)| if f64::is_finite(bounds[at]) { Agreement::Rounded } else { Agreement::Undetermined };
         explained.map(agreement).max().unwrap_or(Agreement::Rounded)
     }
