@@ -136,7 +136,7 @@ impl Noise {
             Kind::Reduce { op: ReduceOp::Sum, vars, body } => self.sum(x, vars, body),
             Kind::Reduce { op: ReduceOp::Product, vars, body } => self.product(x, vars, body),
             // Either zero is the least and the greatest of both.
-            Kind::Reduce { .. } | Kind::Map { op: Min | Max, .. } => x.equals(0).select(self.sign(x) * 0, x),
+            Kind::Reduce { .. } | Kind::Map { op: Min | Max, .. } => x.equals(0).select(self.sign(x) * 0.0, x),
             // A fused multiply-add does not overflow midway.
             Kind::Map { op: Mul, args } => {
                 let product = self.rounded(x, BASIC, &format);
