@@ -6,6 +6,7 @@ mod convolutions;
 mod loops;
 mod products;
 mod rounding;
+mod streams;
 
 use kiln_tests::Check;
 

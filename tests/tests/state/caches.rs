@@ -51,7 +51,7 @@ fn no_kernel_writes_the_old_entries() {
     let kernels = decoder(1).descriptor.kernels;
     let joins = kernels.iter().filter(|kernel| kernel.nodes.iter().any(|node| node.ends_with("(Concat)")));
     let costs: Vec<&str> = joins.flat_map(|kernel| [&*kernel.bytes.text, &*kernel.flops.text]).collect();
-    assert!(costs.len() >= 4 && costs.iter().all(|cost| !cost.contains('p')), "{costs:?}");
+    assert!(costs.len() >= 4 && costs.iter().all(|cost| !cost.contains(['p', '?'])), "{costs:?}");
 }
 
 #[test]

@@ -166,7 +166,11 @@ impl Planner<'_> {
         scope.define(graph.results(id), results.iter().map(|result| result.buffer));
 
         let (launch, device_kernel) = self.device.as_mut().and_then(|device| device.launch(graph, id)).unzip();
-        let launch = launch.unwrap_or_else(|| self.kernels.launch(graph, id, overwritten));
+        let mut launch = launch.unwrap_or_else(|| self.kernels.launch(graph, id, overwritten));
+        if cache.is_some() {
+            // It writes only as much of its result as it reads.
+            launch.bytes = tensor_type(graph, inputs[0])?.bytes() * 2;
+        }
         let mut operands = vec![None; inputs.len()];
         for argument in &launch.arguments {
             match argument {

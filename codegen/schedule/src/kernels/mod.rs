@@ -8,6 +8,7 @@ mod partition;
 mod pointwise;
 mod product;
 mod stencil;
+mod streams;
 mod weights;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use blocks::Blocks;
 use frame::Frame;
 use product::{Helper, Winograd};
 use stencil::Stencil;
+use streams::Streams;
 use weights::Source;
 
 /// The least work, in vector instructions, that repays handing it to a second thread.
@@ -232,10 +234,18 @@ fn emit(frame: &mut Frame, kernel: &Kernel) -> &'static str {
         winograd.emit(frame)
     } else if let Some(stencil) = Stencil::plan(frame, kernel) {
         stencil.emit(frame)
-    } else if let Some(blocks) = Blocks::plan(frame, kernel) {
-        blocks.emit(frame)
+    } else if let Some(streams) = Streams::plan(frame, kernel) {
+        streams.emit(frame, |frame| emit_general(frame, kernel))
     } else {
-        pointwise::emit(frame, kernel)
+        emit_general(frame, kernel)
+    }
+}
+
+/// As [`emit`], with the schedules that between them take any kernel.
+fn emit_general(frame: &mut Frame, kernel: &Kernel) -> &'static str {
+    match Blocks::plan(frame, kernel) {
+        Some(blocks) => blocks.emit(frame),
+        None => pointwise::emit(frame, kernel),
     }
 }
 
