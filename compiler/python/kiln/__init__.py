@@ -21,6 +21,7 @@ from ._options import (
 )
 from ._session import InferenceSession
 from ._signature import ModelMetadata, NodeArg
+from ._stateful import StatefulSession
 
 __all__ = [
     "Error",
@@ -33,6 +34,7 @@ __all__ = [
     "NodeArg",
     "RunOptions",
     "SessionOptions",
+    "StatefulSession",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

@@ -11,7 +11,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import _compiler
@@ -22,9 +22,9 @@ _ENTRY = re.compile(r"[0-9a-f]{64}(\.draft)?")
 _DEFAULT_MEGABYTES = 10_000
 
 
-def library(model: Model, digest: str, precision: str) -> Library:
-    """The library of the model with this digest, compiled now unless it was before."""
-    key = hashlib.sha256(json.dumps([digest, precision, *_compiler.identity()]).encode()).hexdigest()
+def library(model: Model, digest: str, options: Sequence[str]) -> Library:
+    """The library of the model with this digest, compiled with these options now unless it was before."""
+    key = hashlib.sha256(json.dumps([digest, options, *_compiler.identity()]).encode()).hexdigest()
     entry = _folder() / key
     # An entry that is absent, damaged or just now evicted is made anew.
     with contextlib.suppress(Error):
@@ -35,7 +35,7 @@ def library(model: Model, digest: str, precision: str) -> Library:
         with _lock(entry, fcntl.LOCK_EX):
             with contextlib.suppress(Error):
                 return _open(entry)
-            _store(entry, model, precision)
+            _store(entry, model, options)
             _evict(entry.parent, limit)
             return _open(entry)
     except OSError as cause:
@@ -77,13 +77,13 @@ def _lock(entry: Path, mode: int) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _store(entry: Path, model: Model, precision: str) -> None:
+def _store(entry: Path, model: Model, options: Sequence[str]) -> None:
     draft = entry.with_suffix(".draft")
     for stale in (entry, draft):
         shutil.rmtree(stale, ignore_errors=True)
     draft.mkdir()
     try:
-        _compiler.compile_into(draft, model, precision)
+        _compiler.compile_into(draft, model, options)
         for path in draft.iterdir():
             with open(path, "rb") as file:
                 os.fsync(file)

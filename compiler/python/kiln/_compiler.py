@@ -7,6 +7,7 @@ as numba's, and so that Ctrl-C stops it.
 import itertools
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from ._errors import Error, InvalidArgument, ModelError
@@ -37,12 +38,12 @@ def identity() -> list[object]:
         return [build.st_size, build.st_mtime_ns, *(line for line in first_cpu if line.startswith(_CPU_FIELDS))]
 
 
-def compile_into(folder: Path, model: Model, precision: str) -> None:
+def compile_into(folder: Path, model: Model, options: Sequence[str]) -> None:
     """Writes `LIBRARY` into an empty folder."""
     model.save(folder / _SOURCE)
     sources = list(folder.iterdir())
     done = subprocess.run(
-        [COMMAND, "compile", _SOURCE, "-o", LIBRARY, f"--precision={precision}"],
+        [COMMAND, "compile", _SOURCE, "-o", LIBRARY, *options],
         cwd=folder,
         env=environment(),
         stdin=subprocess.DEVNULL,

@@ -22,18 +22,22 @@ class Settings:
 
     threads: int
     precision: str
+    state: Sequence[str] = ()
 
     def engine(self, model: Model, digest: str) -> tuple[Engine, list[Port]]:
         """An engine for the model with this digest, and its outputs."""
-        library = _cache.library(model, digest, self.precision)
+        options = [f"--precision={self.precision}", *(f"--state={pair}" for pair in self.state)]
+        library = _cache.library(model, digest, options)
         descriptor = json.loads(library.descriptor())
+        kept = {state["output"] for state in descriptor.get("state", [])}
+        declarations = [declaration for declaration in model.outputs() if declaration.name not in kept]
         inputs = [
             (storage_type(port["dtype"]), partial(conform, port["name"], port["dtype"]))
             for port in descriptor["inputs"]
         ]
         outputs = [
             (storage_type(port["dtype"]), finisher(declaration.type, port["dtype"], port.get("classes", [])))
-            for declaration, port in zip(model.outputs(), descriptor["outputs"], strict=True)
+            for declaration, port in zip(declarations, descriptor["outputs"], strict=True)
         ]
         return Engine(library, self.threads, inputs, outputs), descriptor["outputs"]
 

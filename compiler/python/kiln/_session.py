@@ -1,21 +1,17 @@
 """onnxruntime's `InferenceSession`."""
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 from ._engines import Settings, Variants
-from ._errors import InvalidArgument, ModelError
+from ._errors import ModelError
 from ._native import Engine
 from ._options import Provider, SessionOptions, get_available_providers, warn_of_other_providers
 from ._signature import ModelMetadata, NodeArg, Port, describe
-from ._source import Source
-
-Shapes = Mapping[str, Sequence[int]]
+from ._source import Shapes, Source, count
 
 
 class _Options(Protocol):
@@ -56,12 +52,7 @@ class InferenceSession:
         if threads is None:
             threads = sess_options if isinstance(sess_options, int | None) else sess_options.intra_op_num_threads
         dims = sess_options.dims if isinstance(sess_options, SessionOptions) else {}
-        source = Source(
-            path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute(),
-            {name: [_count(f'a size of "{name}"', size) for size in shape] for name, shape in (shapes or {}).items()},
-            {name: _count(f'the dim "{name}"', size) for name, size in dims.items()},
-        )
-        self._start(source, Settings(_count("threads", threads or 0), precision))
+        self._start(Source.of(path_or_bytes, shapes or {}, dims), Settings(count("threads", threads or 0), precision))
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
@@ -129,9 +120,3 @@ class InferenceSession:
         self._overridable = {each.name: describe(each) for each in model.inputs() if each.has_default}
         self._outputs = [describe(*output) for output in zip(model.outputs(), ports, strict=True)]
         self._metadata = ModelMetadata(**model.metadata())
-
-
-def _count(what: str, value: int) -> int:
-    if not 0 <= operator.index(value) < 2**63:
-        raise InvalidArgument(f"{what} cannot be {value}")
-    return int(value)

@@ -1,4 +1,5 @@
-//! A context for each thread that is in a call, since a context serves one at a time.
+//! A context for each thread that is in a call, since a context serves one at a time. A library with state gets
+//! only one, which holds that state.
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use kiln::runtime::{Context, Library};
 use pyo3::prelude::*;
 
-use crate::error::raise;
+use crate::error::{raise, state_is_away};
 
 /// How many forks lie between the process that imported kiln and this one.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
@@ -30,14 +31,19 @@ impl Contexts {
     /// Makes the first context at once, so that a library that cannot run says so now.
     pub fn new(library: Library, threads: usize) -> PyResult<Contexts> {
         let contexts = Contexts { library, threads, idle: Mutex::default() };
-        contexts.with(|_| Ok(()))?;
+        let first = contexts.create()?;
+        contexts.idle().push(first);
         Ok(contexts)
     }
 
     /// Lends `work` a context that nothing else is using.
     pub fn with<T>(&self, work: impl FnOnce(&mut Context) -> PyResult<T>) -> PyResult<T> {
         let spare = std::iter::from_fn(|| self.idle().pop()).find(Owned::is_ours);
-        let mut owned = spare.map_or_else(|| self.create(), Ok)?;
+        let mut owned = match spare {
+            Some(owned) => owned,
+            None if self.library.descriptor().state.is_empty() => self.create()?,
+            None => return Err(state_is_away()),
+        };
         let result = work(&mut owned.context);
         self.idle().push(owned);
         result

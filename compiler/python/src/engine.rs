@@ -92,6 +92,17 @@ impl Engine {
         })?;
         PyList::new(py, results)
     }
+
+    /// Takes the state back to its start.
+    fn reset(&self) -> PyResult<()> {
+        self.contexts.with(|context| context.reset().map_err(raise))
+    }
+
+    /// Keeps only the first entries of the state.
+    #[pyo3(signature = (length, /))]
+    fn truncate(&self, length: usize) -> PyResult<()> {
+        self.contexts.with(|context| context.truncate(length).map_err(raise))
+    }
 }
 
 impl Engine {

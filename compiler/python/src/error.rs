@@ -31,6 +31,11 @@ pub fn raise(error: impl Into<kiln::Error>) -> PyErr {
     exception(error.to_string())
 }
 
+/// The exception for a call that cannot have the context which holds a session's state.
+pub fn state_is_away() -> PyErr {
+    exceptions::Error::new_err("a session with state serves one call at a time, in the process that made it")
+}
+
 /// The exception for a name that is not among the model's inputs or outputs, which `kind` tells apart.
 pub fn unknown<'n>(kind: &str, name: &str, known: impl Iterator<Item = &'n String>) -> PyErr {
     let known = repr(Vec::from_iter(known));
