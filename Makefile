@@ -19,6 +19,7 @@ INSTALL_TEST_PACKAGES := debootstrap git iproute2
 PYTHON_PACKAGES := tests/requirements.txt
 ONNXRUNTIME := onnxruntime==1.32.0
 OPENVINO := openvino==2026.5.1
+EXPORTERS := onnxscript==0.7.2 torch==2.16.0 transformers==5.27.1
 WHEEL_USERS := ray==2.61.0 scikit-learn==1.9.1 skl2onnx==1.20.0
 WHEEL_TOOLS := auditwheel==6.8.2 maturin==1.17.3 patchelf==0.19.3.0
 
@@ -37,7 +38,9 @@ DEVICE_GRAPHS := 2000
 CPUS := x86-64-v2 x86-64-v3 native,x86-64-v4,znver3
 PYTEST := $(VENV)/bin/pytest --quiet -o cache_dir=$(CURDIR)/target/pytest
 DEMO_MODEL := https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
-PYTHON_FILES = $(shell find codegen compiler grammar passes tests -name '*.py' -o -name '*.pyi')
+LANGUAGE_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT := Explain how a kiln turns clay into pottery.
+PYTHON_FILES = $(shell find codegen compiler docs grammar passes tests -name '*.py' -o -name '*.pyi')
 TYPED_FILES = $(shell find $(PYTHON_FILES) -not -name 'test_*' -not -name conftest.py)
 PACKAGE := compiler/python
 # A folder for PYTHONPATH, with links to the package's sources and to its parts in target/debug.
@@ -80,6 +83,13 @@ demo: build $(DEMO)/minilm.onnx ## Compile MiniLM and run it from C
 	target/release/kiln compile $(DEMO)/minilm.onnx -o $(DEMO)/libminilm.so
 	$(CC) -O2 -Wall docs/demo.c -I$(DEMO) -L$(DEMO) -lminilm -lm -Wl,-rpath,'$$ORIGIN' -o $(DEMO)/demo
 	@$(DEMO)/demo
+
+.PHONY: generate
+
+generate: export QUESTION = $(value PROMPT)
+generate: build $(DEMO)/decoder.onnx ## Compile SmolLM2 and answer PROMPT='TEXT'; OPTIONS=--check compares with transformers
+	target/release/kiln compile $(DEMO)/decoder.onnx -o $(DEMO)/libdecoder.so --state 'past_key_values.*=present.*'
+	@$(VENV)/bin/python -B docs/generate/answer.py $(OPTIONS) -- $(LANGUAGE_MODEL) $(DEMO)/libdecoder.so "$$QUESTION"
 
 test: target-packages $(NODE_TESTS)/complete test-python ## Run the tests
 	cargo test --workspace --locked --no-fail-fast
@@ -212,6 +222,16 @@ $(VENV)/complete: $(PYTHON_PACKAGES) | test-packages
 	@echo "Installing into $(VENV):" $$(cat $<)
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+$(DEMO)/decoder.onnx: docs/generate/export.py $(VENV)/exporters
+	@echo "Downloading $(LANGUAGE_MODEL) (270 MB) and exporting it"
+	mkdir -p $(DEMO)
+	$(VENV)/bin/python $< $(LANGUAGE_MODEL) $@
+
+$(VENV)/exporters: $(VENV)/complete
+	@echo "Installing into $(VENV): $(EXPORTERS)"
+	$(VENV)/bin/pip install --quiet $(EXPORTERS)
 	@touch $@
 
 $(VENV)/wheel-tools: $(VENV)/complete
