@@ -66,8 +66,10 @@ impl Subject {
 
     /// The worst agreement among the runs of an executor. There is none if it does not support the model.
     pub fn judge(&self, executor: &Executor, outcome: &Outcome) -> Result<Option<Agreement>, Failure> {
+        let is_never_rounded = |name: &String| matches!(&**name, "map" | "reduce" | "rows" | "routine" | "stencil");
         let arithmetic = match executor.arithmetic {
             Arithmetic::Own if outcome.schedules.iter().any(|name| name == "winograd") => Arithmetic::Winograd,
+            Arithmetic::Words | Arithmetic::Bytes if outcome.schedules.iter().all(is_never_rounded) => Arithmetic::Own,
             other => other,
         };
         let mut worst = None;

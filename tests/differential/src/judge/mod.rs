@@ -10,7 +10,7 @@ mod perturb;
 use fastrand::Rng;
 use itertools::izip;
 use kiln::graph::Model;
-use kiln::passes::Pipeline;
+use kiln::passes::{Pipeline, dce};
 use kiln::tensor::{DType, Datum, Tensor};
 use kiln::{Options, Session, Values};
 
@@ -73,7 +73,11 @@ impl Reference {
             if doubts.is_empty() {
                 break;
             }
-            let graph = Noise { random: Rng::with_seed(seed), arithmetic, trusts_double }.graph(&self.expanded.graph);
+            // What only other outputs need must not fail the run.
+            let mut graph = self.expanded.graph.clone();
+            graph.outputs.retain(|port| doubts.iter().any(|doubt| *doubt.name == *port.info.name));
+            graph.facts.clear();
+            let graph = Noise { random: Rng::with_seed(seed), arithmetic, trusts_double }.graph(&dce(&graph));
             let mut session = session(Model { graph, ..self.expanded.clone() }).expect("errors keep a model valid");
             // A run that fails, say for an index that rounding has moved, explains nothing.
             let Ok(sample) = session.run(inputs) else { continue };
