@@ -32,7 +32,6 @@ fn trim_sum(draft: &Draft, sum: &Expr) -> Option<Expr> {
         kept.push(meeting.as_ref().map_or(var.clone(), |taps| Var::fresh(Dim::from(taps.end - taps.start))));
         shifts.extend(meeting.map(|taps| (var.clone(), kept[kept.len() - 1].index() + taps.start)));
     }
-    let is_finite = || Some(draft.weights(filter)?.to_f64s()?.iter().all(|weight| weight.is_finite()));
-    (!shifts.is_empty() && outside.as_number() == Some(0.0) && is_finite()?)
+    (!shifts.is_empty() && outside.as_number() == Some(0.0) && draft.weights(filter)?.is_finite())
         .then(|| body.replace_vars(&shifts).reduce_over(ReduceOp::Sum, kept))
 }

@@ -149,6 +149,11 @@ impl Tensor {
         })
     }
 
+    /// Whether [`Tensor::to_f64s`] can read it, and finds no NaN or infinity.
+    pub fn is_finite(&self) -> bool {
+        self.to_f64s().is_some_and(|elements| elements.into_iter().all(f64::is_finite))
+    }
+
     /// The elements of a tensor of strings.
     pub fn to_strings(&self) -> Option<Vec<&[u8]>> {
         let mut rest = &self.data[..];

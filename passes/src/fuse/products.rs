@@ -55,10 +55,7 @@ fn select_row(product: &Contraction, around: &impl Surroundings) -> Option<Expr>
     let [a, b] = product.left.as_map(MapOp::Cast)?[0].as_map(MapOp::Eq)? else { return None };
     let (counter, class) = if a.depends_on(var) { (a, b) } else { (b, a) };
     let matrix = around.constant(product.right.as_load()?.0)?;
-    if class.depends_on(var)
-        || !counts(around, counter, var)
-        || !matrix.to_f64s()?.iter().all(|weight| weight.is_finite())
-    {
+    if class.depends_on(var) || !counts(around, counter, var) || !matrix.is_finite() {
         return None;
     }
     // The class may be a float, and need not be in range.

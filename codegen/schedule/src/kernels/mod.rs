@@ -4,6 +4,7 @@ mod blocks;
 mod frame;
 mod gpu;
 mod interior;
+mod lanes;
 mod partition;
 mod pointwise;
 mod product;

@@ -8,7 +8,7 @@ use kiln_graph::formula::{Contraction, Kind, MapOp, ReduceOp};
 use kiln_graph::lower::{Assignment, Nest, Span, merging};
 use kiln_graph::{Array, Expr, Kernel, Part};
 use kiln_loops::Val;
-use kiln_tensor::{Atom, Dim, Var};
+use kiln_tensor::{Atom, Dim, Tensor, Var};
 
 use super::frame::{Frame, LINE};
 use super::interior::{least, solve};
@@ -221,8 +221,7 @@ fn is_reduction(kind: &Kind) -> bool {
 /// Whether a reduction is unchanged by a term, which reads only constants.
 fn adds_nothing(frame: &Frame, op: ReduceOp, term: &Expr) -> bool {
     let is_finite = |factor: &Expr| {
-        let weights = factor.as_load().and_then(|(array, _)| frame.constant(array.id())?.to_f64s());
-        weights.is_some_and(|weights| weights.iter().all(|weight| weight.is_finite()))
+        factor.as_load().and_then(|(array, _)| frame.constant(array.id())).is_some_and(Tensor::is_finite)
     };
     match (op, term.as_map(MapOp::Mul)) {
         (ReduceOp::Sum, Some([zero, weight])) => zero.as_number() == Some(0.0) && is_finite(weight),

@@ -5,7 +5,7 @@
 use itertools::Itertools;
 use kiln_loops::{BinaryOp, Scalar, Val};
 
-use super::sweep::{Field, TileRows, reduce_each};
+use super::sweep::{Field, TileRows, by_row};
 use super::thirds::fold_thirds;
 
 /// A row in which one lane has more than this share of the energy would drown the others.
@@ -30,12 +30,12 @@ pub fn balance_rows<'b>(rows: TileRows<'b>, weights_have_zeros: bool) {
         totals.chunks(2).enumerate().flat_map(row).collect()
     });
     let (energies, pairs): (Vec<Val>, Vec<Val>) = totals.into_iter().tuples().unzip();
-    let [energy, peak] = [BinaryOp::Add, BinaryOp::Max].map(|op| reduce_each(&energies, op));
+    let [energy, peak] = [BinaryOp::Add, BinaryOp::Max].map(|op| by_row(&energies, op));
 
     let usable = energy.gt(EXTREME.recip()) & energy.lt(EXTREME) & peak.lt(energy * DOMINANT);
     let [scale, inverse] = root_scale(energy * (energy.like(1) / rows.depth.cast(Scalar::F32)), usable);
     rows.record(Field::Scale, scale);
-    rows.record(Field::Term, reduce_each(&pairs, BinaryOp::Add) * inverse * inverse);
+    rows.record(Field::Term, by_row(&pairs, BinaryOp::Add) * inverse * inverse);
     let usable = if weights_have_zeros { usable & is_even(rows, scale) } else { usable };
     rows.record(Field::Declined, !usable.reduce(BinaryOp::And));
     rows.pack(|row, values| values * rows.spread(inverse, row));
@@ -50,7 +50,7 @@ fn is_even<'b>(rows: TileRows<'b>, scale: Val<'b>) -> Val<'b> {
         };
         counts.iter().enumerate().map(count).collect()
     });
-    reduce_each(&counts, BinaryOp::Add).ge(rows.depth.cast(Scalar::F32) * (9.0 / 16.0))
+    by_row(&counts, BinaryOp::Add).ge(rows.depth.cast(Scalar::F32) * (9.0 / 16.0))
 }
 
 /// A power of two near the root of a mean square, and its reciprocal; 1 where it is not `usable`.

@@ -7,7 +7,7 @@ use kiln_loops::{BinaryOp, Scalar, Val};
 use kiln_tensor::DType;
 
 use super::method::Method;
-use super::sweep::{Field, Panel, TileRows, reduce_each};
+use super::sweep::{Field, Panel, TileRows, by_row};
 use super::thirds::{fold_pairs, fold_thirds};
 
 /// The last place of this number is worth 1, so adding it rounds and leaves the integer in the low bits.
@@ -33,12 +33,12 @@ fn round_to_words<'b>(rows: TileRows<'b>) {
         // As integers, magnitudes rise up to NaN.
         let [peaks] =
             measure(rows, [b.int(Scalar::I32.x(tile.lanes), 0)], |[peak], x| [peak.max(x.abs().bitcast(Scalar::I32))]);
-        let peak = reduce_each(&peaks, BinaryOp::Max).bitcast(Scalar::F32);
+        let peak = by_row(&peaks, BinaryOp::Max).bitcast(Scalar::F32);
         let depth = rows.depth.cast(Scalar::F32);
         with_inverse(peak * (depth.sqrt() / room(depth)).max(tile.method.largest_code().recip()))
     } else {
         let [energies, peaks] = measure(rows, [b.int(Scalar::F32.x(tile.lanes), 0); 2], add_to_size);
-        word_scale(tile.method, [reduce_each(&energies, BinaryOp::Add), reduce_each(&peaks, BinaryOp::Max)], rows.depth)
+        word_scale(tile.method, [by_row(&energies, BinaryOp::Add), by_row(&peaks, BinaryOp::Max)], rows.depth)
     };
     rows.record(Field::Scale, scale);
     rows.pack(|row, values| nearest(values, rows.spread(inverse, row)).cast(Scalar::I16));
@@ -53,7 +53,7 @@ fn round_to_words<'b>(rows: TileRows<'b>) {
         };
         sums.iter().enumerate().map(row).collect()
     });
-    rows.record(Field::Term, -reduce_each(&pairs, BinaryOp::Add));
+    rows.record(Field::Term, -by_row(&pairs, BinaryOp::Add));
 }
 
 /// The codes just cover each row and 0.
@@ -62,7 +62,7 @@ fn round_to_bytes(rows: TileRows, dtype: DType) {
     // As signed integers, floats above 0 rise with their magnitude up to NaN; as unsigned ones, those below do.
     let zeros = [(Scalar::I32, 0), (Scalar::U32, 1 << 31)].map(|(ty, bits)| b.int(ty.x(rows.tile.lanes), bits));
     let ends = measure(rows, zeros, |ends, x| ends.map(|end| end.max(x.bitcast(end.scalar()))));
-    let [high, low] = ends.map(|lanes| reduce_each(&lanes, BinaryOp::Max).bitcast(Scalar::F32));
+    let [high, low] = ends.map(|lanes| by_row(&lanes, BinaryOp::Max).bitcast(Scalar::F32));
     // One step is spare, since the code of 0 is a whole number.
     let step = 1.0 / f64::from(u8::MAX - 1);
     let [scale, inverse] = with_inverse(high * step - low * step);

@@ -5,6 +5,7 @@ use kiln_loops::{BinaryOp, Scalar, Val};
 
 use super::method::{MOST_ROWS, Tile};
 use super::micro::Strip;
+use crate::kernels::lanes::reduce_each;
 
 /// What is recorded of a row or a column, in 32 bits.
 #[derive(Clone, Copy)]
@@ -117,19 +118,7 @@ impl<'b> Panel<'b> {
     }
 }
 
-/// Combines the lanes of each vector into one lane of a vector of [`MOST_ROWS`], whose spare lanes repeat the first.
-pub fn reduce_each<'b>(vectors: &[Val<'b>], op: BinaryOp) -> Val<'b> {
-    let neighbours = |a: Val<'b>, b: Val<'b>, lanes: usize| {
-        let [even, odd] = [0, 1].map(|parity| a.shuffle(b, (0..lanes).map(|lane| 2 * lane + parity)));
-        even.binary(op, odd)
-    };
-    let lanes = vectors[0].lanes();
-    let padded = vectors.iter().copied().pad_using(MOST_ROWS, |_| vectors[0]).collect_vec();
-    let merged = |few: &[Val<'b>]| few.iter().copied().tree_reduce(|a, b| neighbours(a, b, lanes));
-    let joined = padded.chunks(lanes).filter_map(merged).tree_reduce(|a, b| a.shuffle(b, 0..2 * a.lanes()));
-    let mut all = joined.unwrap_or(vectors[0]);
-    while all.lanes() > MOST_ROWS {
-        all = neighbours(all, all, all.lanes() / 2);
-    }
-    all
+/// Combines the lanes of a vector for each row into one vector, with a lane for each.
+pub fn by_row<'b>(vectors: &[Val<'b>], op: BinaryOp) -> Val<'b> {
+    reduce_each(vectors, op, MOST_ROWS)
 }

@@ -3,11 +3,12 @@
 use itertools::{Itertools, izip};
 use kiln_graph::formula::Kind;
 use kiln_graph::{Expr, Formula, Kernel};
-use kiln_loops::{Scalar, Val};
+use kiln_loops::{BinaryOp, Scalar, Val};
 use kiln_tensor::{DType, Dim, Var};
 
 use super::local::Local;
 use crate::kernels::frame::Frame;
+use crate::kernels::lanes::reduce_each;
 
 /// The most vectors in one contiguous line of a right factor, which is unrolled whole.
 const MOST_VECTORS: usize = 32;
@@ -113,7 +114,7 @@ impl<'b> Stream<'b> {
             });
             for row in 0..self.rows {
                 let lines = (0..lanes).map(|line| partial(frame, row, b.index(line)).load(zero.ty()));
-                self.sums.element(frame, row, first).store(sum_each(lines.collect()));
+                self.sums.element(frame, row, first).store(reduce_each(&lines.collect_vec(), BinaryOp::Add, lanes));
             }
         });
     }
@@ -147,17 +148,4 @@ impl<'b> Stream<'b> {
         let left = self.factors.width - start;
         (left < frame.target().lanes()).then(|| frame.b.index(left))
     }
-}
-
-/// The sum across the lanes of each of as many vectors as they have lanes.
-fn sum_each(mut vectors: Vec<Val>) -> Val {
-    let lanes = vectors.len();
-    while vectors.len() > 1 {
-        let halves = vectors
-            .into_iter()
-            .tuples()
-            .map(|(a, b): (Val, Val)| [0, 1].map(|parity| a.shuffle(b, (parity..2 * lanes).step_by(2))));
-        vectors = halves.map(|[even, odd]| even + odd).collect();
-    }
-    vectors[0]
 }
