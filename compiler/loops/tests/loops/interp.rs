@@ -84,6 +84,6 @@ fn runaway_programs_stop() {
         None
     });
     assert_eq!(cause(stepping.call("f", &[0])), Fault::BadStep(0));
-    let unknown = machine(|b| Some(b.call("getpid", &[], I64))).call("f", &[]).unwrap_err();
-    assert_eq!(unknown.to_string(), "in function `f`: there is no function `getpid` of 0 arguments");
+    let unknown = machine(|b| Some(b.call("getenv", &[], I64))).call("f", &[]).unwrap_err();
+    assert_eq!(unknown.to_string(), "in function `f`: there is no function `getenv` of 0 arguments");
 }
