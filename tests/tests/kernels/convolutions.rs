@@ -2,7 +2,7 @@ use itertools::Itertools;
 use kiln::Precision;
 use kiln_tests::Check;
 
-use crate::{assert_right_everywhere, assert_scheduled};
+use crate::{assert_right_everywhere, assert_scheduled, schedules};
 
 /// A convolution between two pointwise ones, which make its input and output channels-last.
 pub fn inner(size: &str, [channels, filters]: [usize; 2], taps: &str, attributes: &str) -> Check {
@@ -42,6 +42,14 @@ fn winograd_on_long_and_dilated_filters() {
 #[test]
 fn winograd_with_paired_products() {
     assert_scheduled("winograd", inner("1, 4, 90", [192, 200], "3", "pads = [1, 1]"));
+}
+
+#[test]
+fn winograd_declines_outputs_that_read_only_padding() {
+    for (pads, is_used) in [("2, 2", true), ("3, 0", false), ("0, 3", false)] {
+        let check = inner("1, 4, n", [64, 64], "3", &format!("pads = [{pads}]"));
+        assert_eq!(schedules(&check).contains(&"winograd".to_owned()), is_used, "{pads}");
+    }
 }
 
 #[test]

@@ -157,6 +157,12 @@ fn data_at(data: &Expr, windows: &[Window], positions: &[Dim]) -> Expr {
     Expr::guard(bounds, data.replace_vars(&pairs.collect_vec()), data.like(0))
 }
 
+/// Whether some output reads only padding along a window. It would still get the rounding error of its tile.
+pub fn has_blind_outputs(data: &Expr, window: &Window) -> bool {
+    let [first, last] = unpadded(data, window);
+    first.at_least((window.taps() - 1) * window.dilation + 1) || (last + 2).at_most(&window.axis.extent)
+}
+
 /// The first and last position along a window that no guard turns into padding.
 fn unpadded(data: &Expr, window: &Window) -> [Dim; 2] {
     let (parts, position) = (data.parts(), window.axis.index() + window.tap.index() * window.dilation);

@@ -27,7 +27,7 @@ use crate::Precision;
 use crate::kernels::frame::{Buffer, Frame};
 use crate::kernels::partition::{Share, for_each_block};
 use filters::Filters;
-use inputs::Inputs;
+use inputs::{Inputs, has_blind_outputs};
 use outputs::Outputs;
 use tiling::Tiling;
 use window::Choice;
@@ -65,7 +65,8 @@ impl<'b> Winograd<'b> {
         let sizes = Sizes { rows, columns, depth: weights.depth.len() };
 
         let choices = window::choices(frame.target(), &factors, &factors.methods(frame), &product.rows, sizes);
-        choices.into_iter().find_map(|Choice { windows, tile, .. }| {
+        let sees_data = |choice: &Choice| !choice.windows.iter().any(|window| has_blind_outputs(&factors.left, window));
+        choices.into_iter().filter(sees_data).find_map(|Choice { windows, tile, .. }| {
             let filters = Filters::new(weights.clone(), &factors.depth, &windows);
             let energies = filters.energies()?;
             let balances = if tile.method.is_scaled() { filters.balances(tile)? } else { Vec::new() };
