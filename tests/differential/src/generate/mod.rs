@@ -21,6 +21,8 @@ use crate::case::{Case, Source, Step, Value, name};
 
 /// How many times a recipe is tried before another takes its place.
 const TRIES: usize = 6;
+/// How many recipes are tried before a graph ends early.
+const MOST_ATTEMPTS: usize = 1000;
 
 /// What all the steps of one graph have in common.
 #[derive(Clone, Copy)]
@@ -52,7 +54,11 @@ pub fn generate(book: &Book, large_percent: u8, seed: u64) -> Case {
     let style = Style { is_large: chance(random, large_percent), is_dynamic: chance(random, 40) };
     let mut case = Case { is_extreme: chance(random, 25), ..Case::default() };
     let length = pick(random, &[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 7]);
-    while case.steps.len() < length {
+    for attempt in 0.. {
+        // There may be no recipe that can go on from the values so far.
+        if case.steps.len() == length || attempt >= MOST_ATTEMPTS && !case.steps.is_empty() {
+            break;
+        }
         let first_new = case.values.len();
         let Some(step) = propose(book.choose(random, style.is_large), &mut case, random, style) else { continue };
         let is_refused = case.evaluate(&step).is_err();
